@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from pyrapool.core.detection import Detection
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.core.stages import Blocks
@@ -48,11 +49,13 @@ class Output(NamedTuple):
         scores: with N = 1.
         vectors: the pooled vectors behind them.
         anomaly_map: if there is a memory bank, a value for each token of the region, by row and column.
+        detections: if the predictor was trained to detect, every candidate, the most confident first.
     """
 
     scores: Scores
     vectors: Blocks
     anomaly_map: np.ndarray | None = None
+    detections: tuple[Detection, ...] | None = None
 
 
 class Contributions(NamedTuple):

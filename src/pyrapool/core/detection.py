@@ -1,0 +1,23 @@
+"""An object that a predictor has located, before it is measured or judged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Detection:
+    """One object. Coordinates are pixels of the upright image: the first pixel spans 0 to 1.
+
+    Attributes:
+        label: the index of its class in the model; `None` for an anomaly that has no name.
+        confidence: from 0 to 1.
+        box: xmin, ymin, xmax, ymax.
+        mask: which pixels of the box it covers, if they are known. The box then lies on whole pixels, and the
+            mask is (ymax - ymin) x (xmax - xmin) booleans.
+    """
+
+    label: int | None
+    confidence: float
+    box: tuple[float, float, float, float]
+    mask: np.ndarray | None = None
