@@ -1,3 +1,4 @@
+from dataclasses import replace
 from threading import get_ident
 
 import numpy as np
@@ -11,6 +12,7 @@ from pyrapool.core.targets import Targets
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.method import Task
 from pyrapool.methods.pretrained import METHOD, fitting, learning, ridge, scale
+from pyrapool.methods.pretrained.mkl import learn_mix
 from pyrapool.report.assessment import evaluate
 from pyrapool.validation.out_of_fold import NO_FOLD
 
@@ -282,3 +284,13 @@ def test_one_large_image_is_shared_among_threads_with_the_same_result(pretrained
     (shared,) = pretrained.model_.predict_each(sample, Run(threads=3))
     assert len(threads) > 1
     assert np.array_equal(shared.logits, next(pretrained.model_.predict_each(sample, Run(threads=1))).logits)
+
+
+def test_known_images_stay_known_where_the_folds_choose_another_ridge(monkeypatch, tiny, stripes):
+    def stiffer_on_all_images(problem, rows, *others):
+        mix, logits = learn_mix(problem, rows, *others)
+        return replace(mix, ridge=100.0 if rows.all() else 0.01), logits
+
+    monkeypatch.setattr(learning, "learn_mix", stiffer_on_all_images)
+    predictions = Classifier(**tiny, views=False).fit(*stripes(12)).classify(stripes(10, seed=1)[0])
+    assert np.mean([prediction.unknown for prediction in predictions]) < 0.2

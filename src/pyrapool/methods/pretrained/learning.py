@@ -52,7 +52,7 @@ def learn(
     """Learns the final head, and one without each fold.
 
     Every head has its own multiple-instance classifier, kernel weights and regression, so no out-of-fold
-    score has seen its label. Only the normaliser, which takes no labels, is shared.
+    class score has seen its label. Only the normaliser, which takes no labels, is shared.
 
     Args:
         features: of N images.
@@ -78,18 +78,25 @@ def learn(
         # A class that is never held out may be the mirror image of another, and nothing would show it.
         problem = problem._replace(kernels=kernels[:, : len(tuning), : len(tuning)])
     tuned = _tune(problem, candidates, prior, left_out, settings, run)
-    solutions = _regress(features, normaliser, tuned, targets, folds, order, run)
+    # The scale of the out-of-distribution score depends on the mix, so the scores that set the final head's
+    # threshold come from regressions under the final mix.
+    final = tuned[NO_FOLD].mix
+    mixes = [(fold, own.mix) for fold, own in tuned.items()] + [(fold, final) for fold in left_out]
+    solutions = _regress(features, normaliser, mixes, targets, folds, order, run)
     heads = {
-        fold: ClassHead(normaliser, own.mix, weights, bias, own.instances)
-        for (fold, own), (weights, bias) in zip(tuned.items(), solutions, strict=True)
+        (fold, mix): ClassHead(normaliser, mix, weights, bias, tuned[fold].instances)
+        for (fold, mix), (weights, bias) in zip(mixes, solutions, strict=True)
     }
 
     def score(fold: int, rows: np.ndarray) -> np.ndarray:
         own = features.vectors.take(rows, slice(1))[:, 0], features.candidates.take(rows)
-        neighbours = heads[fold].embed(vectors[folds[tuning] != fold, 0])
+        inputs = (
+            *(torch.from_numpy(part).float() for part in own),
+            heads[fold, final].embed(vectors[folds[tuning] != fold, 0]),
+        )
         with one_torch_thread():
             return np.column_stack(
-                heads[fold](*(torch.from_numpy(part).float() for part in own), neighbours)[:2]
+                [heads[fold, tuned[fold].mix](*inputs).classes, heads[fold, final](*inputs).ood]
             )
 
     table = out_of_fold(scored_folds, left_out, score, targets.signs.shape[1] + 1)
@@ -99,7 +106,7 @@ def learn(
     kept = order[:MAX_EXEMPLARS]
     worst = features.worst.take(tuning) if len(features.worst) else None
     exemplars = Exemplars(kept, features.vectors.take(kept), candidates, worst, (), features.zooms)
-    predictor = Pretrained(features.network.encoder, pooling, heads[NO_FOLD], exemplars)
+    predictor = Pretrained(features.network.encoder, pooling, heads[NO_FOLD, final], exemplars)
     return Learned(predictor, Scores(table[:, :-1], table[:, -1]), inner_logits)
 
 
@@ -140,15 +147,15 @@ def _tune(
 def _regress(
     features: Features,
     normaliser: BlockNormaliser,
-    tuned: dict[int, _Tuned],
+    mixes: list[tuple[int, Mix]],
     targets: Targets,
     folds: np.ndarray,
     order: np.ndarray,
     run: Run,
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Solves the regression without each fold of `tuned`. Its row r is view r % views of image r // views."""
+    """Solves a regression for each fold to leave out and mix. Row r is view r % views of image r // views."""
     views, ridges = 1 + len(features.zooms), []
-    for fold, (mix, _, _) in tuned.items():
+    for fold, mix in mixes:
         values, weights = regression_targets(targets, folds != fold)
         weights = np.outer(weights, (np.arange(views) == 0) | mix.views).ravel()
         ridges.append(Ridge(np.array(mix.kernels), mix.ridge, np.repeat(values, views, axis=0), weights))
