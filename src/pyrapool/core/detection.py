@@ -1,6 +1,8 @@
 """An object that a predictor has located, before it is measured or judged."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,3 +23,20 @@ class Detection:
     confidence: float
     box: tuple[float, float, float, float]
     mask: np.ndarray | None = None
+
+
+class GroundTruth(NamedTuple):
+    """What was marked on one image.
+
+    Attributes:
+        objects: each with a confidence of 1. One of a class that the model lacks has the label `None`.
+        ignored: places that count neither for nor against their class, such as COCO's crowds.
+    """
+
+    objects: tuple[Detection, ...] = ()
+    ignored: tuple[Detection, ...] = ()
+
+
+def boxes_of(detections: Sequence[Detection]) -> np.ndarray:
+    """Returns their N x 4 boxes."""
+    return np.array([each.box for each in detections], float).reshape(-1, 4)
