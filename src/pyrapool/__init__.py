@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyrapool.classifier import Classifier, load
+    from pyrapool.core.annotation import Annotation
     from pyrapool.core.errors import PyrapoolError
     from pyrapool.core.sample import Region, Sample
     from pyrapool.data import read_image
 
 __version__ = "0.1.0"
-__all__ = ["Classifier", "PyrapoolError", "Region", "Sample", "load", "read_image"]
+__all__ = ["Annotation", "Classifier", "PyrapoolError", "Region", "Sample", "load", "read_image"]
 
 # Imported on first use, so that the command starts at once.
 _HOMES = {
+    "Annotation": "core.annotation",
     "Classifier": "classifier",
     "load": "classifier",
     "PyrapoolError": "core.errors",

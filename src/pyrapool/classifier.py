@@ -28,6 +28,7 @@ from pyrapool.data import (
 )
 from pyrapool.data.ignoring import as_mask
 from pyrapool.data.names import is_good
+from pyrapool.data.objects import detection_samples, has_objects
 from pyrapool.inference.model import Model
 from pyrapool.inference.policy import Policy
 from pyrapool.inference.prediction import Prediction
@@ -39,9 +40,9 @@ from pyrapool.storage.cache import FeatureCache
 from pyrapool.storage.locking import content_digest, sole_writer
 from pyrapool.storage.model_file import load_model, save_model
 from pyrapool.training.good_class import find_good_class
-from pyrapool.training.labels import are_class_numbers, attach_labels, name_of
+from pyrapool.training.labels import are_class_numbers, attach_labels, attach_objects, name_of
 from pyrapool.training.train import train
-from pyrapool.training.update import update
+from pyrapool.training.update import check_updatable, update
 
 if TYPE_CHECKING:
     from pyrapool.inference.attribution import Evidence
@@ -71,6 +72,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         no_good: take no class for that of good parts, whatever its name.
         false_rejects: the share of good parts that may fail.
         missed_defects: set the threshold for this share of passed defects instead.
+        detect: learn to find objects, from boxes, polygons or masks (the default method only).
         start: a model file: a network to fine-tune, or a source of the backbone's weights.
         checkpoint: a file from which an interrupted training resumes (the network only).
         **settings: the method's own, such as `words=512`. Grid search sets them like any parameter.
@@ -107,6 +109,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         no_good: bool = False,
         false_rejects: float = Policy.false_rejects,
         missed_defects: float | None = None,
+        detect: bool = False,
         start: AnyPath | None = None,
         checkpoint: AnyPath | None = None,
         **settings: Any,
@@ -128,6 +131,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.no_good = no_good
         self.false_rejects = false_rejects
         self.missed_defects = missed_defects
+        self.detect = detect
         self.start = start
         self.checkpoint = checkpoint
         self._settings = settings
@@ -160,9 +164,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
         `y` has a label per image; for a multi-label task, a set of labels each, or a 0/1 matrix. It may
         be left out if `X` holds labelled `Sample`s. Images of one group are never split in validation.
+        With `detect`, `y` has a list of `Annotation`s per image, which is empty for a good part.
         """
         settings = get_method(self.method).configure(self.preset, self._settings)
-        samples, classes, multilabel = self._labelled(X, y, groups)
+        samples, classes, multilabel = self._labelled(X, y, groups, detect=self.detect)
         self.model_: Model
         self.model_, self.held_out_ = train(
             samples,
@@ -182,6 +187,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             skip_unreadable=self.skip_unreadable,
             start=self._start(),
             checkpoint=CheckpointFile(Path(self.checkpoint), write_atomically) if self.checkpoint else None,
+            detect=self.detect,
         )
         self._files, self._updated = {}, False
         return self
@@ -192,7 +198,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         The columns of a 0/1 matrix are `classes_`.
         """
         check_is_fitted(self, "model_")
-        earlier = self.model_
+        check_updatable(earlier := self.model_)
         samples, classes, _ = self._labelled(X, y, groups, earlier)
         learned = update(earlier, samples, classes, self._run(learning=True), self.skip_unreadable)
         if self.model_ is not earlier:
@@ -204,7 +210,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Gives the share of images whose labels are all right. `X` and `y` take any form that `fit` does."""
         check_is_fitted(self, "model_")
-        samples, _, _ = self._labelled(X, y, None, self.model_, part="test")
+        detects = self.model_.detection is not None
+        samples, _, _ = self._labelled(X, y, None, self.model_, "test", detects)
         right = [
             set(prediction.labels) - set(sample.ignored) == set(sample.labels) - set(sample.ignored)
             for prediction, sample in zip(self.classify(samples), samples, strict=True)
@@ -323,12 +330,33 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return Run(self.seed, self.threads or 0, self.device, progress, cache, cluster)
 
     def _labelled(
-        self, X: Any, y: Any, groups: Iterable[Any] | None, model: Model | None = None, part: str = "train"
+        self,
+        X: Any,
+        y: Any,
+        groups: Iterable[Any] | None,
+        model: Model | None = None,
+        part: str = "train",
+        detect: bool = False,
     ) -> tuple[list[Sample], dict[str, Any], bool]:
         """Gives what `attach_labels` does, for a new model or for the existing `model`."""
+        good = model.policy.good if model else None if self.good is None else str(self.good)
         if isinstance(X, str | os.PathLike):
-            good = model.policy.good if model else None if self.good is None else str(self.good)
-            X = read_dataset(X, part=part, good=good, adding=model is not None, notice=self._notice)
+            X = read_dataset(
+                X,
+                part=part,
+                good=good,
+                adding=model is not None,
+                detect=detect,
+                no_good=self.no_good,
+                notice=self._notice,
+            )
+        if detect and not (isinstance(X, Dataset) and any(sample.objects for sample in X.samples)):
+            images = X.images if isinstance(X, Dataset) else attach_objects(self._samples(X), y)
+            if not has_objects(images, good, self.no_good):
+                raise DataError(
+                    "No box, polygon or mask was given. Mark some defects, or leave out `detect`."
+                )
+            X, y = Dataset(*detection_samples(images, self._notice, good, self.no_good), "", images), None
         samples, classes, multilabel = attach_labels(
             self._samples(X),
             y,
@@ -367,6 +395,7 @@ def load(path: AnyPath) -> Classifier:
         "channels": view.channels or None,
         "projection": view.projection,
         "ignore": view.hidden,
+        "detect": model.detection is not None,
     }
     options |= (
         vars(model.policy)

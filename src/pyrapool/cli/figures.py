@@ -17,6 +17,7 @@ from pyrapool.report.wording import (
     held_out_warning,
     interval_text,
 )
+from pyrapool.validation.detection import DetectionValidation
 from pyrapool.validation.inspection_metrics import Rate
 from pyrapool.validation.metrics import percent
 from pyrapool.validation.outcomes import Decided
@@ -33,6 +34,11 @@ def show_estimate(model: Model, opening: str = "", decisions: Decisions | None =
         decisions: the held-out ones, where training still has more of them than the model keeps.
     """
     decisions = decisions or held_out_decisions(model)
+    if model.detection is not None:
+        say(f"{opening} {_detection_lines(model.detection)}".strip())
+        if decisions:
+            _show_headlines(decisions, held_out=True)
+        return
     if decisions is None:
         say(f"{opening} {_estimate_line(model)}".strip())
     else:
@@ -41,6 +47,28 @@ def show_estimate(model: Model, opening: str = "", decisions: Decisions | None =
         if len(model.classes) > 1:
             say(_estimate_line(model))
     _show_warning(held_out_warning(model, decisions))
+
+
+def _detection_lines(detection: DetectionValidation) -> str:
+    if (figures := detection.figures) is None:
+        return "No image with objects could be held out, so the detector is not validated."
+    masks = f"; mask IoU: {percent(figures.mask_iou)}" if detection.has_masks else ""
+    good = figures.good_with_findings
+    return (
+        f"On {counted(figures.images, 'training image')} with {counted(figures.objects, 'object')}, each "
+        f"held out in turn:\nmAP at IoU 0.5: {percent(figures.map50)}{masks}\n"
+        f"At the minimum confidence, {detection.min_confidence:.2f}: recall {percent(figures.recall)}, with "
+        f"{figures.false_per_image:.2f} false findings per image"
+        + ("" if good is None else f", and a finding on {percent(good)} of good images")
+    )
+
+
+def show_detection_classes(model: Model) -> None:
+    """Prints the held-out average precision of each class of objects, if there are several."""
+    if model.detection and (figures := model.detection.figures):
+        pairs = zip(model.classes, figures.per_class, strict=True)
+        if len(rows := [(name, percent(value)) for name, value in pairs if value is not None]) > 1:
+            show_table(["class", "held-out AP at IoU 0.5"], rows)
 
 
 def show_thresholds(model: Model) -> None:

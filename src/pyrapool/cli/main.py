@@ -72,6 +72,9 @@ def train(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="One seed gives one model.")] = 0,
     report: Report = None,
+    detect: Annotated[
+        bool, typer.Option("--detect", help="Learn to find objects, from boxes, polygons or masks.")
+    ] = False,
     good: Good = None,
     no_good: Annotated[
         bool, typer.Option("--no-good", help="Take a class named good or ok as a plain one.")
@@ -117,11 +120,12 @@ def train(
         *[f"smallest_defect={smallest_defect}"] * (smallest_defect is not None),
     ]
     training.train(
-        Reading(data, boxes, images, group_by, good, label_from),
+        Reading(data, boxes, images, group_by, good, label_from, detect, no_good),
         output,
         report,
         **training.parse_assignments(method, preset, assignments),
         no_good=no_good,
+        detect=detect,
         **{name: value for name, value in policy.items() if value is not None},
         method=method,
         seed=seed,

@@ -16,6 +16,8 @@ class Reading(NamedTuple):
     group_by: str | None = None
     good: str | None = None
     label_from: str | None = None
+    detect: bool = False
+    no_good: bool = False
 
     def read(self, part: str, run: Run, adding: bool = False) -> Dataset:
         return read_dataset(
@@ -27,5 +29,7 @@ class Reading(NamedTuple):
             good=self.good,
             label_from=self.label_from,
             adding=adding,
+            detect=self.detect,
+            no_good=self.no_good,
             notice=run.progress.notice,
         )

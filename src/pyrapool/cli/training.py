@@ -5,13 +5,21 @@ from typing import Any
 
 from pyrapool.classifier import Classifier, load
 from pyrapool.cli.cycle_time import show_cycle_time
-from pyrapool.cli.figures import show_assessment, show_choices, show_classes, show_details, show_estimate
+from pyrapool.cli.figures import (
+    show_assessment,
+    show_choices,
+    show_classes,
+    show_details,
+    show_detection_classes,
+    show_estimate,
+)
 from pyrapool.cli.reading import Reading
 from pyrapool.cli.terminal import command_line, say, terminal_run
 from pyrapool.core.errors import OutputError, SettingsError
 from pyrapool.core.sample import Sample
 from pyrapool.data import held_out_part
 from pyrapool.data.messages import counted
+from pyrapool.data.objects import has_objects
 from pyrapool.inference.model import Model
 from pyrapool.methods import get_method
 from pyrapool.report.assessment import Assessment, cross_validation, evaluate
@@ -70,6 +78,10 @@ def train(
             samples = list(map(classifier.view(), data.read(part, run).samples))
             tests, _ = readable(samples, run, classifier.skip_unreadable)
 
+        if not data.detect and has_objects(dataset.images, data.good, data.no_good):
+            run.progress.inform(
+                "This trains a classifier. To find the marked objects in new images, give --detect."
+            )
         amount = counted(len(dataset.samples), "image")
         say(f"Training {classifier.method} on {amount} from {dataset.layout}.", True)
         classifier.set_params(progress=run.progress).fit(dataset).save(output)
@@ -84,6 +96,8 @@ def train(
     if assessment and tests:
         say(f"\nOn the part '{part}', which it did not learn from:")
         show_assessment(assessment, details=not brief)
+    elif model.detection:
+        show_detection_classes(model)
     elif assessment:
         show_details(assessment)
     if report and assessment:
@@ -117,6 +131,8 @@ def update(model_file: Path, data: Reading, output: Path, **options: Any) -> Non
 
 def _next_step(model: Model, output: Path, assessment: Assessment | None) -> str:
     predict, evaluate = (command_line(["pyrapool", name, output]) for name in ("predict", "evaluate"))
+    if model.detection:
+        return f"`{command_line(['pyrapool', 'detect', output])} FOLDER` finds and measures objects."
     if assessment is None or (assessment.chance_warning and assessment.chance_warning.unusable):
         return "add images, and train again."
     if assessment.decisions and not assessment.decisions.missed_defects.total:

@@ -51,7 +51,7 @@ class MaskFile:
     path: Path
 
 
-Shape: TypeAlias = Polygons | RunLengths | MaskFile
+Shape: TypeAlias = Polygons | RunLengths | MaskFile | np.ndarray
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -68,7 +68,7 @@ class Annotation:
     Attributes:
         label: the class. Only between a reader and `Dataset` may it be empty, for a region that shows none.
         region: the upright box round the object. It may overhang the image.
-        shape: the polygons or the mask.
+        shape: the polygons or the mask. An array has the image's height and width, and is 0 outside it.
         attributes: the object's other properties, each with its values.
         question: which question of the labelling project it answers, where a project can have several.
         ignored: whether it counts neither for nor against its class (VOC's "difficult", COCO's crowds).

@@ -1,10 +1,12 @@
 """An object that a predictor has located, before it is measured or judged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+from pyrapool.core.sample import Region
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -40,3 +42,12 @@ class GroundTruth(NamedTuple):
 def boxes_of(detections: Sequence[Detection]) -> np.ndarray:
     """Returns their N x 4 boxes."""
     return np.array([each.box for each in detections], float).reshape(-1, 4)
+
+
+def connected_parts(mask: np.ndarray) -> Iterator[tuple[Region, np.ndarray]]:
+    """Yields the box of each 8-connected part of an H x W mask, and which pixels of that box it covers."""
+    from scipy.ndimage import find_objects, label
+
+    numbers = label(mask, np.ones((3, 3)))[0]
+    for number, (rows, columns) in enumerate(find_objects(numbers), 1):
+        yield Region(columns.start, rows.start, columns.stop, rows.stop), numbers[rows, columns] == number

@@ -11,6 +11,8 @@ import numpy as np
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from pyrapool.core.annotation import Annotation
+
 
 class Region(NamedTuple):
     """A rectangle of the upright image, in pixels: from 0, maxima exclusive."""
@@ -77,6 +79,7 @@ class Sample:
         name: how output and messages refer to it: the path as the user gave it.
         planes: the channels and the projection to take, if the file has several channels or slices.
         hidden: H x W, true where the image is not to be looked at.
+        objects: in a detection task, all that was marked on the image; none for a good part.
     """
 
     source: Source
@@ -87,6 +90,7 @@ class Sample:
     name: str = ""
     planes: Planes = Planes()  # noqa: RUF009 (a tuple)
     hidden: np.ndarray | None = None
+    objects: tuple[Annotation, ...] | None = None
 
     def __str__(self) -> str:
         return self.name or (str(self.source) if isinstance(self.source, Path) else "image in memory")

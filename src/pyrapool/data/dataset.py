@@ -17,6 +17,7 @@ from pyrapool.data.layouts import exports, folders, idx, sidecars, tables, voc
 from pyrapool.data.layouts.layout import Layout, Listing, Request, role_of
 from pyrapool.data.messages import Notify, reading
 from pyrapool.data.names import is_good, lookalikes
+from pyrapool.data.objects import detection_samples, has_objects
 from pyrapool.data.samples import join_images, make_samples, settle_unit
 from pyrapool.data.walking import subfolders
 
@@ -52,6 +53,8 @@ def read_dataset(
     good: str | None = None,
     label_from: str | None = None,
     adding: bool = False,
+    detect: bool = False,
+    no_good: bool = False,
     notice: Notify,
 ) -> Dataset:
     """Reads the annotations of a folder, table or export, and makes samples of them. No sample is loaded.
@@ -68,6 +71,8 @@ def read_dataset(
         label_from: the attribute, question or column that is the label, where there are several.
         adding: the samples are for an existing model, whose class `good` is. Any one class is then enough,
             and loose images are good parts only if their folder is so named.
+        detect: make a sample of each whole image, with its `objects`, as `detection_samples` does.
+        no_good: with `detect`, take no class for that of good parts.
         notice: hears of everything that is left out or looks like a slip.
 
     Raises:
@@ -86,9 +91,8 @@ def read_dataset(
             )
         if images is not None and not layout.lists_images:
             notice(f"--images is not used: {path} holds its own images.")
-        request = Request(
-            chosen, notice, boxes, None if images is None else Path(images), column, good, label_from, adding
-        )
+        folder = None if images is None else Path(images)
+        request = Request(chosen, notice, boxes or detect, folder, column, good, label_from, adding)
         listing = layout.read(request)
 
     limits.check_sample_count(len(listing.images), path)
@@ -97,17 +101,25 @@ def read_dataset(
         listing = replace(listing, images=regroup(listing.images, rule, path, listing.class_root, notice))
     if listing.class_root is not None:
         listing = replace(listing, images=with_frames(listing.images, notice))
-    listing = settle_unit(listing, path, request)
-    samples, multilabel = make_samples(listing, path, request)
-    described = listing.layout + (f", part '{chosen}'" if chosen else "")
-    dataset = Dataset(samples, multilabel, described, join_images(listing))
+    listing = listing if detect else settle_unit(listing, path, request)
+    described, joined = listing.layout + (f", part '{chosen}'" if chosen else ""), join_images(listing)
+    if detect and part == "train" and not has_objects(joined, good, no_good):
+        raise DataError(
+            f"{path}: no boxes, polygons or masks in {described}, so there is nothing for --detect to learn. "
+            "Mark some defects, or leave the option out."
+        )
+    samples, multilabel = (
+        detection_samples(joined, notice, good, no_good) if detect else make_samples(listing, path, request)
+    )
+    dataset = Dataset(samples, multilabel, described, joined)
 
     classes = {label for sample in samples for label in sample.labels}
+    classes |= {each.label for sample in samples for each in sample.objects or ()}
     limits.check_sample_count(len(samples), path)
     limits.check_class_count(len(classes), path)
     if not samples:
         raise DataError(f"{path}: no labelled images in {described}. Check that this is the right data.")
-    if boxes and all(sample.region is None for sample in samples):
+    if boxes and not detect and all(sample.region is None for sample in samples):
         raise DataError(f"{path}: no boxes in {described}. Leave out --boxes.")
     if part == "train" and not adding and not multilabel and len(classes) == 1:
         _check_lone_class(path, listing, samples, good)
@@ -148,7 +160,7 @@ def _check_lone_class(path: Path, listing: Listing, samples: list[Sample], good:
     if samples[0].region:
         raise DataError(
             f"{path} has only one class of boxes, '{name}', and a classifier needs two to tell apart. "
-            f"Mark a second class, or sort the whole images into the class folders good and {name}."
+            "To find such objects in new images, give --detect."
         )
     lines = [
         f"{path} has only one class, '{name}'. If those are good parts, give --good {shlex.quote(name)}."

@@ -33,6 +33,12 @@ def rasterise(annotation: Annotation, size: tuple[int, int]) -> np.ndarray:
     shape = annotation.shape
     if isinstance(shape, MaskFile):
         return _from_file(shape.path, size)
+    if isinstance(shape, np.ndarray):
+        if shape.shape != size[::-1]:
+            raise DataError(
+                f"A mask of '{annotation.label}' has the shape {shape.shape}. Give its image's, {size[::-1]}."
+            )
+        return shape != 0
     mask = np.zeros(size[::-1], bool)
     if isinstance(shape, Polygons):
         for vertices in shape.vertices:

@@ -20,6 +20,7 @@ from pyrapool.inference.prediction import Caveats, Prediction
 from pyrapool.inference.verdicts import FAIL, REVIEW, VERDICTS, verdict_codes, why_no_verdict
 from pyrapool.inference.view import View
 from pyrapool.validation.calibration import Calibration, confidences, probabilities
+from pyrapool.validation.detection import DetectionValidation
 from pyrapool.validation.drift import DriftReference, observe
 from pyrapool.validation.estimate import Validation
 from pyrapool.validation.inspection import Inspection
@@ -44,6 +45,7 @@ class Model:
         image_size: the width and height of the median training image, by area; `None` in format 1.
         drift: what recent images are compared with; `None` in format 1.
         inspection: what turns its scores into a verdict, if it has a memory bank.
+        detection: its minimum confidence and held-out figures, if it was trained to detect.
     """
 
     method: str
@@ -63,6 +65,7 @@ class Model:
     image_size: tuple[int, int] | None
     drift: DriftReference | None
     inspection: Inspection | None
+    detection: DetectionValidation | None
 
     @property
     def estimate(self) -> float | None:

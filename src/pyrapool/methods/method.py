@@ -12,6 +12,7 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.core.settings import Settings, unknown_name
 from pyrapool.core.targets import Targets
+from pyrapool.validation.detection import DetectionValidation
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
@@ -40,6 +41,7 @@ class Task:
         start: the predictor of an earlier model of this method to start from, with its class names.
         checkpoint: a file in which a long training may keep its state, and from which it resumes.
         good: the column of the class of good parts, if a memory bank is to be filled from it.
+        detect: whether to learn to find the `objects` of the samples.
     """
 
     samples: Sequence[Sample]
@@ -53,6 +55,7 @@ class Task:
     start: tuple[Any, tuple[str, ...]] | None = None
     checkpoint: CheckpointFile | None = None
     good: int | None = None
+    detect: bool = False
 
     @property
     def has_regions(self) -> bool:
@@ -80,11 +83,13 @@ class Fit(NamedTuple):
         held_out: each sample's scores from a predictor that did not learn from its label.
         final_scale: where the folds tune weights of their own, and so score on other scales than `predictor`:
             samples x classes, out-of-fold under its weights. They serve its calibration, not an estimate.
+        detection: the held-out figures of a predictor that was trained to detect.
     """
 
     predictor: Predictor
     held_out: Scores
     final_scale: np.ndarray | None = None
+    detection: DetectionValidation | None = None
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,7 @@ class Method(Generic[OwnSettings]):
     fit: Callable[[Task, OwnSettings, Run], Fit]
     starts_from_model: bool = False
     learns_good_parts: bool = False
+    detects: bool = False
     update: Callable[[Any, np.ndarray, Task, OwnSettings, Run], Fit] | None = None
 
     def configure(self, preset: str | None, overrides: Mapping[str, Any]) -> OwnSettings:

@@ -26,7 +26,13 @@ def from_format_1(tree: Any) -> dict[str, Any]:
     model["validation"]["ood_scores"] = model["validation"].pop("strangeness")
     model["calibration"]["distrusted"], model["validation"]["own_threshold"] = [0.01, 1.0], 100
     model["ledger"] |= dict.fromkeys(("originals", "spectra", "backgrounds", "appearances"))
-    return model | {"needs_region": False, "image_size": None, "drift": None, "inspection": None}
+    return model | {
+        "needs_region": False,
+        "image_size": None,
+        "drift": None,
+        "inspection": None,
+        "detection": None,
+    }
 
 
 def _plain(node: Any) -> Any:
@@ -46,7 +52,7 @@ def _pretrained(pipeline: dict[str, Any], remembered: Any) -> dict[str, Any]:
     tiling, memory, words = encoder["tiling"], head["memory"], pooler["words"]
     return {
         "kind": "pretrained",
-        **dict.fromkeys(("detector", "overview", "resemblance", "foreign")),
+        **dict.fromkeys(("detector", "overview", "resemblance", "foreign", "locator")),
         "encoder": _some(encoder, "kind", "backbone", "depths", "intensity", "bfloat16")
         | {
             "pixel_limit": 8.0,

@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from pyrapool.core.limits import MAX_PIXELS, MAX_SIDE
+from pyrapool.core.limits import MAX_CLASSES, MAX_PIXELS, MAX_SIDE
 
 FORMAT_VERSION = 2
 
@@ -356,6 +356,21 @@ class ForeignScore(FileRecord):
     rank: PositiveInt
 
 
+class Locator(FileRecord):
+    builds = "methods.pretrained.detection.locator.Locator"
+    kind: Literal["locator"]
+    tiling: Tiling | None
+    projection: Matrix
+    offset: Vector
+    weights: Annotated[tuple[Weights, ...], Field(min_length=1, max_length=64)]
+    columns: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=MAX_CLASSES)]
+    classes: Annotated[int, Field(ge=1, le=MAX_CLASSES)]
+    has_masks: bool
+    threshold: float
+    floor: Share
+    max_iou: Annotated[float, Field(gt=0, lt=1)]
+
+
 class Exemplars(FileRecord):
     builds = "methods.pretrained.predictor.Exemplars"
     kind: Literal["exemplars"]
@@ -379,6 +394,7 @@ class Pretrained(FileRecord):
     overview: Overview | None
     resemblance: DefectResemblance | None
     foreign: ForeignScore | None
+    locator: Locator | None
 
 
 # What every model has.
@@ -457,6 +473,28 @@ class Inspection(FileRecord):
     outcome_rows: Integers
 
 
+class DetectionFigures(FileRecord):
+    builds = "validation.detection_metrics.DetectionFigures"
+    kind: Literal["detection-figures"]
+    images: PositiveInt
+    objects: NonNegativeInt
+    map50: Share | None
+    map50_95: Share | None
+    per_class: tuple[Share | None, ...]
+    recall: Share | None
+    false_per_image: float
+    mask_iou: Share | None
+    good_with_findings: Share | None
+
+
+class DetectionValidation(FileRecord):
+    builds = "validation.detection.DetectionValidation"
+    kind: Literal["detection-validation"]
+    min_confidence: Share
+    has_masks: bool
+    figures: DetectionFigures | None
+
+
 class Policy(FileRecord):
     builds = "inference.policy.Policy"
     kind: Literal["policy"]
@@ -508,6 +546,7 @@ class Model(FileRecord):
     image_size: tuple[Side, Side] | None
     drift: DriftReference | None
     inspection: Inspection | None
+    detection: DetectionValidation | None
 
     @model_validator(mode="after")
     def _one_entry_per_class(self) -> "Model":

@@ -84,7 +84,9 @@ def validate(
         )
 
     def calibrated(values: np.ndarray) -> Calibration:
-        return fit_calibration(np.where(validated, values, np.nan), targets, fit.predictor.gives_logits)
+        # A detector's labels change at its minimum confidence, where its scores are 0.
+        are_logits = fit.predictor.gives_logits
+        return fit_calibration(np.where(validated, values, np.nan), targets, are_logits, not task.detect)
 
     final = fit.held_out if fit.final_scale is None else fit.held_out._replace(classes=fit.final_scale)
     calibration, logits = calibrated(final.classes), calibrated(scores).logits(scores)
@@ -114,6 +116,7 @@ def validate(
         "predictor": fit.predictor,
         "calibration": calibration.for_all_images(targets),
         "validation": validation,
+        "detection": fit.detection,
     }
     alike = [(a - old, b - old) for a, b in task.alike if a >= old]
     held_out = HeldOut(

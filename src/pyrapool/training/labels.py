@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from pyrapool.core.annotation import AnnotatedImage, Annotation
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Sample
 from pyrapool.data.messages import examples
@@ -31,7 +32,7 @@ def attach_labels(
     if y is None:
         if not multilabel and not any(sample.labels for sample in samples):
             raise DataError("No labelled images were given. Call fit(images, labels), or fit('folder').")
-        names = sorted({name for sample in samples for name in sample.labels})
+        names = sorted(classes_shown(samples))
         return list(samples), dict(zip(names, names, strict=True)), multilabel or _uneven(samples)
     headings = list(getattr(y, "columns", ()))
     y = y.toarray() if issparse(y) else np.asarray(y) if hasattr(y, "__array__") else y
@@ -56,6 +57,29 @@ def attach_labels(
         for sample, labels in zip(samples, sets, strict=True)
     ]
     return labelled, {name: value for value, name in names_of.items()}, multilabel
+
+
+def classes_shown(samples: Sequence[Sample]) -> set[str]:
+    """Gives the labels of the samples, and of their objects."""
+    objects = {each.label for sample in samples for each in sample.objects or () if not each.ignored}
+    return objects.union(*(sample.labels for sample in samples))
+
+
+def attach_objects(samples: Sequence[Sample], y: Any) -> list[AnnotatedImage]:
+    """Gives each image with its annotations, of which `y` has a list for each."""
+    rows = [] if y is None else list(y)
+    listed = all(
+        isinstance(row, list | tuple) and all(isinstance(a, Annotation) for a in row) for row in rows
+    )
+    if len(rows) != len(samples) or not listed or any(sample.region for sample in samples):
+        raise DataError(
+            "To learn to detect, give the path of annotated data; or whole images, and for each a list of "
+            "`Annotation`s that is empty for a good part."
+        )
+    return [
+        AnnotatedImage(sample.source, tuple(row), name=str(sample), group=sample.group)
+        for sample, row in zip(samples, rows, strict=True)
+    ]
 
 
 def name_of(label: Any, classes: Mapping[str, Any]) -> str:

@@ -27,6 +27,7 @@ from pyrapool.training.checks import (
 )
 from pyrapool.training.good_class import require_classes
 from pyrapool.training.held_out import HeldOut, validate
+from pyrapool.training.labels import classes_shown
 from pyrapool.validation.folds import assign_folds
 from pyrapool.validation.groups import Grouping, group_samples
 
@@ -44,12 +45,17 @@ def train(
     skip_unreadable: bool = False,
     start: Model | None = None,
     checkpoint: CheckpointFile | None = None,
+    detect: bool = False,
 ) -> tuple[Model, HeldOut]:
     """`classes` maps each class's name to the value that stands for it in Python, in column order."""
     if start and not (get_method(method).starts_from_model and start.method == method):
         raise SettingsError(
             f"Method '{method}' cannot start from a model of method '{start.method}'. "
             "Only 'mspyrpool' and 'pretrained' can, each from a model of its own kind."
+        )
+    if detect and not get_method(method).detects:
+        raise SettingsError(
+            f"Method '{method}' cannot learn to detect; only 'pretrained' can. Leave out --method."
         )
     good = policy.good if get_method(method).learns_good_parts else None
     require_classes(classes, multilabel, good)
@@ -59,8 +65,8 @@ def train(
         run.progress.inform(f"Ignoring the light part of the mask: {view.hidden.mean():.1%} of each image.")
     checked = check_samples(samples, view, run, skip_unreadable)
     notice_conflicts(checked.samples, checked.surveys, run)
-    if not multilabel:
-        shown = {sample.labels[0] for sample in checked.samples}
+    if detect or not multilabel:
+        shown = classes_shown(checked.samples)
         classes = {name: value for name, value in classes.items() if name in shown}
         require_classes(classes, multilabel, good)
         policy.check(list(classes), multilabel)
@@ -70,6 +76,7 @@ def train(
     grouping = group_samples(checked.samples, checked.surveys, signs, run)
     task = make_task(checked, grouping, names, multilabel, good, run)
     task = replace(task, start=(start.predictor, start.classes) if start else None, checkpoint=checkpoint)
+    task = replace(task, detect=detect)
     intensity = IntensityRange.of(checked.surveys, task.targets)
     if odd := out_of_range(checked, intensity):
         run.progress.notice(

@@ -24,6 +24,11 @@ from pyrapool.validation.groups import exact_copies, group_with_earlier
 
 
 def check_updatable(model: Model) -> None:
+    if model.detection is not None:
+        raise SettingsError(
+            "A model that was trained with --detect cannot be updated: its heads need every image's pixels. "
+            "Run `train --detect` on the old and new images together."
+        )
     if get_method(model.method).update is None:
         raise SettingsError(
             f"A model of method '{model.method}' cannot be updated; only 'pretrained' can. "

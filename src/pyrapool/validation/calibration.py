@@ -57,16 +57,20 @@ def confidences(chances: np.ndarray, multilabel: bool) -> np.ndarray:
     return np.maximum(chances, 1 - chances).min(axis=-1) if multilabel else chances.max(axis=-1)
 
 
-def fit_calibration(held_out: np.ndarray, targets: Targets, are_logits: bool = False) -> Calibration:
+def fit_calibration(
+    held_out: np.ndarray, targets: Targets, are_logits: bool = False, offsets: bool = True
+) -> Calibration:
     """Minimises the cross-entropy of the rows of `held_out` that have scores.
 
     Single-label: classes count equally, and offsets are one multiple of -log(class size). That undoes the
     lean of a large-margin head toward common classes, with too few parameters to flatter the estimate.
     Multi-label: each class has its own offset. Targets are softened, so that a few perfect results do not
     become certainty: as much as Platt's for four results, falling to a quarter of that from 22 on.
+    Without `offsets` only the temperature is fitted, which changes no decision.
     """
     rarity = -np.log(np.maximum((targets.signs > 0).sum(axis=0), 1))
     basis = np.eye(len(rarity)) if targets.multilabel else (rarity - rarity.mean())[None]
+    basis = basis if offsets else basis[:0]
     scored = ~np.isnan(held_out).any(axis=1)
     if not scored.any():
         return Calibration(1.0, np.zeros(len(rarity)))

@@ -41,18 +41,20 @@ def fold_count(targets: Targets, groups: np.ndarray) -> int:
     return int(np.clip(np.quantile(targets.group_counts(groups), 0.75, method="higher"), 2, FOLDS))
 
 
-def assign_folds(targets: Targets, groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def assign_folds(
+    targets: Targets, groups: np.ndarray, random: np.random.Generator, count: int = 0
+) -> np.ndarray:
     """A fold per sample. It is -1 for a group that holds all of some class, which must stay in training.
 
     Groups go, largest first, to the fold that has least of their classes. scikit-learn's splitters take
-    neither several labels nor classes smaller than the number of folds.
+    neither several labels nor classes smaller than the number of folds: `count`, or else `fold_count`.
     """
     members = targets.members(groups)
     shares = members / np.maximum(members.sum(axis=0), 1)
     sizes = np.bincount(groups)
     order = random.permutation(len(members))
     order = order[np.argsort(-shares[order].max(axis=1), kind="stable")]
-    count = fold_count(targets, groups)
+    count = count or fold_count(targets, groups)
     filled, fold_sizes = np.zeros((count, members.shape[1])), np.zeros(count)
     folds = np.full(len(members), -1)
     for group in order[shares[order].max(axis=1) < 1]:

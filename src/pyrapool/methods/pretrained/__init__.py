@@ -11,5 +11,6 @@ METHOD = Method(
     fit,
     starts_from_model=True,
     learns_good_parts=True,
+    detects=True,
     update=update,
 )

@@ -11,6 +11,8 @@ from pyrapool.features.tokens import TokenEncoder
 from pyrapool.features.weights import fetch_backbone
 from pyrapool.methods.method import Fit, Task
 from pyrapool.methods.pretrained.anomaly_fitting import add_anomaly_branch, fit_detector, fit_overview
+from pyrapool.methods.pretrained.detection.fitting import add_detection_branch, read_truths
+from pyrapool.methods.pretrained.detection.scale import detection_tiling
 from pyrapool.methods.pretrained.extraction import Features, fit_pooling
 from pyrapool.methods.pretrained.familiarity import fit_foreign_score
 from pyrapool.methods.pretrained.learning import learn
@@ -39,6 +41,8 @@ def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     tiling = Tiling(backbone.patch, settings.tokens, settings.tokens, context)
     depths = backbone.choose_depths(settings.depths)
     encoder = TokenEncoder(backbone, depths, tiling, round_range(*task.intensity), settings.bfloat16)
+    if task.detect:
+        return _fit_to_detect(encoder, task, settings, run)
     scales = _scales(encoder, task, settings, run)
     final = scales.pop(NO_FOLD)
     run.progress.inform(_scale_in_words(final.tiling, task))
@@ -89,6 +93,25 @@ def _scales(
     if settings.max_tokens or settings.smallest_defect or task.good is not None:
         return {NO_FOLD: limited(encoder, settings.max_tokens or MAX_TOKENS)}
     return choose_scales(encoder, task, settings, run)
+
+
+def _fit_to_detect(encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run) -> Fit:
+    """The objects decide the scale, except that of a memory bank, which must show unseen defects too."""
+    truths, tiling = read_truths(task, run), None
+    most = settings.max_tokens or MAX_TOKENS
+    encoder = limited(replace(encoder, tiling=replace(encoder.tiling, min_tokens=2 * settings.tokens)), most)
+    if settings.smallest_defect:
+        encoder = _scales(encoder, task, settings, run)[NO_FOLD]
+    elif task.good is None:
+        encoder = replace(encoder, tiling=detection_tiling(encoder.tiling, truths))
+    elif (own := detection_tiling(encoder.tiling, truths)).magnification <= 0.5:
+        tiling = own
+    run.progress.inform(
+        f"The detector works at {(tiling or encoder.tiling).magnification:.0%} of full resolution."
+    )
+    # The class head is left with the out-of-distribution score, for which it needs none of these.
+    plain = settings.model_copy(update=dict.fromkeys(("views", "supervised", "mkl"), False))
+    return add_detection_branch(_fit_at(encoder, task, plain, run), tiling, truths, task, settings, run)
 
 
 def _fit_at(encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run) -> Fit:

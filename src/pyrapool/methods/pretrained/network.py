@@ -2,6 +2,7 @@
 
 image -> tiles -> tokens with positions -+-> class maps, pooled statistics -> class scores
                                          +-> anomaly map -> anomaly score
+                                         +-> box or mask head -> detections
 """
 
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from pyrapool.core.sample import Region
 from pyrapool.features.tiling import Plan, arranged
 from pyrapool.features.tokens import TileTokens, TokenEncoder
 from pyrapool.methods.pretrained.anomaly import AnomalyDetector, WorstTokens
+from pyrapool.methods.pretrained.detection.locator import Located, Locator
 from pyrapool.methods.pretrained.familiarity import LATTICE, ForeignScore, probe
 from pyrapool.methods.pretrained.head import ClassHead
 from pyrapool.methods.pretrained.known_defects import DefectResemblance
@@ -35,12 +37,14 @@ class TokenMaps(NamedTuple):
         inside: whether it lies in the region, and not in the region's context.
         classes: ... x K, the class maps. Without a multiple-instance classifier, K is 0.
         anomaly: the anomaly map. Without a memory bank it is 0.
+        embedded: ... x E in half precision, for the detection branch. Unless it shares these tokens, E is 0.
     """
 
     positions: Tensor
     inside: Tensor
     classes: Tensor
     anomaly: Tensor
+    embedded: Tensor
 
 
 class State(NamedTuple):
@@ -92,6 +96,7 @@ class PretrainedNetwork(nn.Module):
         overview: adds to it, if the images are large.
         resemblance: compares its worst tokens with those of known defects, if there are any.
         foreign: tells an image that is unlike all training images.
+        locator: the detection branch, which `locate` runs on the maps.
     """
 
     neighbours: Tensor | None
@@ -106,10 +111,12 @@ class PretrainedNetwork(nn.Module):
         overview: Overview | None = None,
         resemblance: DefectResemblance | None = None,
         foreign: ForeignScore | None = None,
+        locator: Locator | None = None,
     ) -> None:
         super().__init__()
         self.encoder, self.pooling, self.head, self.detector = encoder, pooling, head, detector
         self.overview, self.resemblance, self.foreign = overview, resemblance, foreign
+        self.locator = locator
         self.lattice = LATTICE if foreign is None else foreign.lattice
         self.register_buffer("neighbours", neighbours)
 
@@ -167,6 +174,12 @@ class PretrainedNetwork(nn.Module):
             ]
             return TokenMaps(*maps), *self.finish(state, torch.tensor(region))
 
+    def locate(self, maps: TokenMaps, image: np.ndarray, region: Region, run: Run) -> Located | None:
+        """Finds the objects, given the arguments and the maps of `forward`; `None` without that branch."""
+        if self.locator is None:
+            return None
+        return self.locator(self.encoder, image, region, run, None if self.locator.tiling else maps.embedded)
+
     def empty(self) -> State:
         """Returns the state before the first tile."""
         probes = torch.zeros(self.lattice**2, len(self.pooling.whitening.mean))
@@ -183,7 +196,9 @@ class PretrainedNetwork(nn.Module):
         if self.detector is not None and worst is not None:
             anomaly = self.detector(tile.tokens, left_out)
             worst = self.detector.merge(worst, anomaly, tile.tokens, tile.places.inside)
-        maps = TokenMaps(tile.places.positions, tile.places.inside, classes, anomaly)
+        locator = self.locator
+        embedded = middle[:, :0] if locator is None or locator.tiling else locator.embed(tile.tokens)
+        maps = TokenMaps(tile.places.positions, tile.places.inside, classes, anomaly, embedded.half())
         probes = state.probes + probe(tile, plan, self.lattice)
         return maps, State(
             self.pooling(state.pooling, tile, (middle, last), plan), probes, worst, state.overview

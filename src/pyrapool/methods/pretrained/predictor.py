@@ -14,6 +14,7 @@ from pyrapool.data import load_sample
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.pretrained.anomaly import AnomalyDetector
 from pyrapool.methods.pretrained.attribution import attribute
+from pyrapool.methods.pretrained.detection.locator import Located, Locator
 from pyrapool.methods.pretrained.familiarity import ForeignScore
 from pyrapool.methods.pretrained.head import ClassHead
 from pyrapool.methods.pretrained.known_defects import DefectResemblance
@@ -59,12 +60,13 @@ class Pretrained(Predictor):
     overview: Overview | None = None
     resemblance: DefectResemblance | None = None
     foreign: ForeignScore | None = None
+    locator: Locator | None = None
 
     @cached_property
     def network(self) -> PretrainedNetwork:
         """The forward pass."""
         originals = self.exemplars.vectors[: len(self.exemplars.candidates), 0]
-        searches = self.detector, self.overview, self.resemblance, self.foreign
+        searches = self.detector, self.overview, self.resemblance, self.foreign, self.locator
         return PretrainedNetwork(self.encoder, self.pooling, self.head, self.head.embed(originals), *searches)
 
     @property
@@ -76,9 +78,13 @@ class Pretrained(Predictor):
         return self.exemplars.outliers
 
     def infer(self, sample: Sample, run: Run) -> Output:
-        return self._output(*self.network(*load_sample(sample), run))
+        image, region = load_sample(sample)
+        maps, pooled, scores = self.network(image, region, run)
+        return self._output(maps, pooled, scores, self.network.locate(maps, image, region, run))
 
     def dry_run(self, sample: Sample, run: Run) -> Output:
+        if self.locator is not None:
+            return self.infer(sample, run)
         return self._output(*self.network(*load_sample(sample), run, zoom=0))
 
     def explain(self, sample: Sample, run: Run) -> tuple[Output, Attributor]:
@@ -86,6 +92,8 @@ class Pretrained(Predictor):
         plan = self.encoder.plan(image, region)
         tiles = Replay(lambda: self.encoder.tiles(image, plan, run))
         maps, pooled, scores = self.network(image, region, run, tiles=tiles)
+        if located := self.network.locate(maps, image, region, run):
+            return self._output(maps, pooled, scores, located), located.attribute
         return self._output(maps, pooled, scores), lambda contrast: attribute(
             self.network, pooled.state.pooling, tiles, plan, region, torch.from_numpy(contrast)
         )
@@ -106,6 +114,11 @@ class Pretrained(Predictor):
             facts["overview"] = (
                 "none" if self.overview is None else f"at {self.overview.tiling.magnification:.0%}"
             )
+        if self.locator is not None:
+            facts["detector"] = (
+                f"{len(self.locator.heads)} {'mask' if self.locator.has_masks else 'box'} heads"
+            )
+            facts["detector's scale"] = f"{(self.locator.tiling or tiling).magnification:.0%}"
         if self.kernel_weights():
             facts["extra views"], facts["ridge"] = (
                 views if views and mix.views else "none",
@@ -120,18 +133,25 @@ class Pretrained(Predictor):
     def kernel_weights(self) -> dict[str, float]:
         # With good parts alone, there was nothing to weigh them by.
         alone = self.detector is not None and len(self.head.bias) == 1
-        return {} if alone else dict(zip(self.pooling.names, self.head.mix.kernels, strict=True))
+        return (
+            {} if alone or self.locator else dict(zip(self.pooling.names, self.head.mix.kernels, strict=True))
+        )
 
     def resolved_settings(self) -> dict[str, Any]:
         # The name, where the setting may be a folder's path.
         return {"backbone": self.encoder.backbone.name}
 
-    def _output(self, maps: TokenMaps, pooled: Pooled, scores: Scores | None) -> Output:
+    def _output(
+        self, maps: TokenMaps, pooled: Pooled, scores: Scores | None, located: Located | None = None
+    ) -> Output:
         assert scores is not None
+        scores = scores._replace(classes=located.scores) if located else scores
         vectors = dict(pooled.vectors)
         if self.head.instances is not None:
             vectors["supervised"] = self.head.instances(pooled.candidates[None])[0]
         arrays = {name: vector[None].numpy() for name, vector in vectors.items()}
         inside = maps.anomaly[maps.inside.any(1)][:, maps.inside.any(0)].numpy()
         scores = Scores(*(None if part is None else part.numpy() for part in scores))
-        return Output(scores, arrays, None if self.detector is None else inside)
+        return Output(
+            scores, arrays, None if self.detector is None else inside, located.detections if located else None
+        )

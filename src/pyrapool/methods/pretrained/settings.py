@@ -53,6 +53,12 @@ class PretrainedSettings(Settings):
     )
     supervised: bool = Field(True, description="Learn class maps, for up to 40 classes.")
     mkl: bool = Field(True, description="Learn the weights of the parts. Otherwise they keep their prior.")
+    detection_views: Annotated[int, Field(ge=0, le=10**5)] = Field(
+        200, description="With --detect, the flipped and rescaled windows that are added to the images."
+    )
+    detection_steps: Annotated[int, Field(ge=1, le=10**6)] = Field(
+        300, description="With --detect, the training steps of each head."
+    )
     bfloat16: bool = Field(False, description="Compute in bfloat16 on a CPU that has it natively.")
 
 

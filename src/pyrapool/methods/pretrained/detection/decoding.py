@@ -1,0 +1,49 @@
+"""The last step of detection: from the head's maps to a list of objects."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pyrapool.core.boxes import box_areas, box_iou
+from pyrapool.core.detection import Detection, connected_parts
+
+
+def decode_boxes(confidences: np.ndarray, boxes: np.ndarray, floor: float, max_iou: float) -> list[Detection]:
+    """Applies non-maximum suppression with box voting to each class.
+
+    Args:
+        confidences: K x h x w.
+        boxes: 4 x h x w, in pixels.
+        floor: less confident boxes are dropped.
+        max_iou: a box that overlaps a more confident one by more than this only adds its vote to that one.
+    """
+    found, boxes = [], np.moveaxis(boxes, 0, -1).astype(float)
+    for label, plane in enumerate(confidences):
+        chosen = (plane >= floor) & (box_areas(boxes) > 0)
+        order = np.argsort(-plane[chosen], kind="stable")
+        own, scores = boxes[chosen][order], plane[chosen][order]
+        centres, free = (own[:, :2] + own[:, 2:]) / 2, np.ones(len(own), bool)
+        tree = KDTree(centres)
+        for row, box in enumerate(own):
+            if free[row]:
+                near = np.array(tree.query_ball_point(centres[row], (box[2:] - box[:2]).max(), p=np.inf))
+                voters = near[free[near] & (box_iou(box, own[near]) > max_iou)]
+                free[voters] = False
+                voted = np.average(own[voters], axis=0, weights=scores[voters] ** 2)
+                found.append(Detection(label, float(scores[row]), tuple(voted.tolist())))
+    return found
+
+
+def decode_masks(confidences: np.ndarray, mask: np.ndarray, floor: float) -> list[Detection]:
+    """Makes a detection of each connected part of an H x W mask.
+
+    Its class is the one with the most confidence over its pixels, and its confidence the highest of that
+    class under it. `confidences` is K x h x w, over the same rectangle.
+    """
+    found, scale = [], np.divide(confidences.shape[1:], mask.shape)
+    for box, part in connected_parts(mask):
+        rows, columns = ((np.argwhere(part) + np.array([box.ymin, box.xmin]) + 0.5) * scale).astype(int).T
+        under = confidences[:, rows, columns]
+        label = int(under.sum(axis=1).argmax())
+        if (confidence := float(under[label].max())) >= floor:
+            found.append(Detection(label, confidence, box, part))
+    return found

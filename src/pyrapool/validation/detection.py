@@ -1,0 +1,54 @@
+"""What training learns of a detector from held-out images: its figures, and the minimum confidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyrapool.core.detection import Detection, GroundTruth
+from pyrapool.validation.detection_metrics import FALSE, DetectionFigures, detection_figures, match
+
+# Where no image with objects could be held out.
+USUAL_CONFIDENCE = 0.3
+# A detection that overlaps an object this much has shown it to the inspector, even if its outline is rough.
+ROUGH_IOU = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class DetectionValidation:
+    """What a model that was trained to detect knows of itself.
+
+    Attributes:
+        min_confidence: the default, from which a detection is a finding.
+        has_masks: whether it learned from masks or polygons, and so gives masks.
+        figures: of the training images, each by a head that did not learn from it; `None` if no image with
+            objects could be held out.
+    """
+
+    min_confidence: float
+    has_masks: bool
+    figures: DetectionFigures | None
+
+
+def validate_detections(
+    found: Sequence[Sequence[Detection]], truths: Sequence[GroundTruth], classes: int, has_masks: bool
+) -> DetectionValidation:
+    """Chooses the minimum confidence from the detections of held-out images, and scores them at it."""
+    if not any(truth.objects for truth in truths):
+        return DetectionValidation(USUAL_CONFIDENCE, has_masks, None)
+    min_confidence = choose_min_confidence(found, truths)
+    return DetectionValidation(
+        min_confidence, has_masks, detection_figures(found, truths, classes, min_confidence)
+    )
+
+
+def choose_min_confidence(found: Sequence[Sequence[Detection]], truths: Sequence[GroundTruth]) -> float:
+    """Returns the confidence from which the detections have the best F1 score."""
+    matches = np.concatenate([match(*pair, ROUGH_IOU) for pair in zip(found, truths, strict=True)])
+    confidences = np.array([each.confidence for image in found for each in image])
+    thresholds = np.linspace(0.05, 0.95, 91)
+    hits, false = (
+        (confidences[side] >= thresholds[:, None]).sum(axis=1) for side in (matches >= 0, matches == FALSE)
+    )
+    scores = 2 * hits / (hits + false + sum(len(truth.objects) for truth in truths))
+    return float(np.median(thresholds[scores >= 0.98 * scores.max()]).round(2))

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+from pyrapool import Annotation, Classifier, Region, Sample, load
+from pyrapool.core.errors import SettingsError
+from pyrapool.core.run import Run
+from pyrapool.data.objects import ground_truth
+from pyrapool.validation.detection_metrics import detection_figures
+
+QUICK = {"detect": True, "detection_views": 24, "detection_steps": 60, "threads": 1}
+
+
+def marked(count, seed, masks, good=0, size=(48, 56)):
+    """Makes noisy images with a bright spot and a dark bar, then `good` ones without; and annotations."""
+    random, images, annotations = np.random.default_rng(seed), [], []
+    y, x = np.mgrid[: size[0], : size[1]]
+    for number in range(count + good):
+        images.append(random.normal(0.5, 0.03, size).astype(np.float32))
+        (left, right), (top, low) = random.integers(8, size[1] - 8, 2), random.integers(7, 15, 2)
+        spot = np.hypot(x - left, y - top) < 5
+        bar = (abs(x - right) < 8) & (abs(y - size[0] + low) < 3)
+        annotations.append([])
+        for label, mask, shade in [("spot", spot, 0.9), ("bar", bar, 0.1)] * (number < count):
+            images[-1][mask] = shade
+            box = Region(x[mask].min(), y[mask].min(), x[mask].max() + 1, y[mask].max() + 1)
+            annotations[-1].append(Annotation(label, shape=mask) if masks else Annotation(label, box))
+    return images, annotations
+
+
+def figures_of(classifier, images, annotations):
+    model = classifier.model_
+    found = [model.predictor.infer(Sample(image), Run(threads=1)).detections for image in images]
+    truths = [
+        ground_truth(Sample(image, objects=objects), model.classes, image.shape[::-1])
+        for image, objects in zip(images, annotations, strict=True)
+    ]
+    return detection_figures(found, truths, len(model.classes), model.detection.min_confidence)
+
+
+@pytest.fixture(scope="module")
+def boxes(tiny):
+    return Classifier(**tiny, **QUICK).fit(*marked(8, 0, masks=False))
+
+
+@pytest.fixture(scope="module")
+def masks(tiny):
+    with pytest.warns(UserWarning):
+        return Classifier(**tiny, **QUICK).fit(*marked(8, 0, masks=True, good=4))
+
+
+def test_boxes_are_found_in_new_images_and_an_empty_image_has_no_label(boxes):
+    images, annotations = marked(4, 1, masks=False, good=2)
+    figures = figures_of(boxes, images, annotations)
+    assert figures.map50 > 0.9 and figures.recall > 0.8 and figures.good_with_findings == 0
+    assert [each.labels for each in boxes.classify(images[3:5])] == [("bar", "spot"), ()]
+    assert not boxes.model_.detection.has_masks and boxes.model_.detection.figures.objects == 16
+
+
+def test_masks_are_found_to_the_pixel_and_good_images_fill_the_memory_bank(masks):
+    images, annotations = marked(4, 1, masks=True, good=2)
+    figures = figures_of(masks, images, annotations)
+    assert figures.mask_iou > 0.8 and figures.map50 > 0.9 and figures.good_with_findings == 0
+    flawed, good = masks.classify(images[3:5])
+    assert flawed.labels[0] in ("bar", "spot") and flawed.verdict == "fail" and good.labels == ("good",)
+
+
+def test_a_saved_detector_finds_the_same_and_refuses_an_update(masks, tmp_path):
+    masks.save(tmp_path / "model")
+    copy, data = load(tmp_path / "model"), marked(2, 2, masks=True)
+    assert vars(figures_of(copy, *data)) == vars(figures_of(masks, *data)) and copy.detect
+    with pytest.raises(SettingsError, match="train --detect"):
+        copy.update(*data)
