@@ -140,13 +140,29 @@ def cell_quality(settings: Row, train: Dataset, test: Dataset) -> Row:
     return {"descriptors": round(np.mean(counts), 1), "score": round(accuracy, 1), "classes": len(hits)}
 
 
+def weight_on_noise(train: Dataset) -> Row:
+    """The weight that MKL gives the supervised kernel once the labels are shuffled, and so say nothing."""
+    order = np.random.default_rng(0).permutation(len(train.samples))
+    shuffled = [replace(s, labels=train.samples[i].labels) for s, i in zip(train.samples, order, strict=True)]
+    model = Classifier(**poolings()["MLCW + MKL"]).fit(replace(train, samples=shuffled)).model_
+    return {"weight": round(model.predictor.kernel_weights()["supervised"], 2)}
+
+
 def inspect_cells(suite: Path, store: Store) -> None:
-    """The cell classifiers by themselves, on the first split's test images."""
+    """The cell classifiers by themselves, on the first split's test images; and MKL on shuffled labels."""
     rows, settings = [], without_pyramid()["MLCW, no pyramid"]
     for task, (pair, *_) in cluttered_tasks(suite).items():
         found = store.get({"cells of": task} | settings, partial(cell_quality, settings, *pair))
-        rows.append([f"`{task}`", found["descriptors"], summary([found]), f"{100 / found['classes']:.1f}"])
-    print_table(["task", "descriptors a cell", "accuracy of one cell", "chance"], rows)
+        noise = store.get({"shuffled": task} | poolings()["MLCW + MKL"], partial(weight_on_noise, pair[0]))
+        chance = f"{100 / found['classes']:.1f}"
+        rows.append([f"`{task}`", found["descriptors"], summary([found]), chance, f"{noise['weight']:.2f}"])
+    headings = [
+        "descriptors a cell",
+        "accuracy of one cell",
+        "chance",
+        "supervised kernel on shuffled labels",
+    ]
+    print_table(["task", *headings], rows)
 
 
 def first_of_each_class(data: Dataset, count: int) -> Dataset:
