@@ -9,15 +9,17 @@ if TYPE_CHECKING:
     from pyrapool.core.errors import PyrapoolError
     from pyrapool.core.sample import Region, Sample
     from pyrapool.data import read_image
+    from pyrapool.inference.findings import Finding
 
 __version__ = "0.1.0"
-__all__ = ["Annotation", "Classifier", "PyrapoolError", "Region", "Sample", "load", "read_image"]
+__all__ = ["Annotation", "Classifier", "Finding", "PyrapoolError", "Region", "Sample", "load", "read_image"]
 
 # Imported on first use, so that the command starts at once.
 _HOMES = {
     "Annotation": "core.annotation",
     "Classifier": "classifier",
     "load": "classifier",
+    "Finding": "inference.findings",
     "PyrapoolError": "core.errors",
     "Region": "core.sample",
     "Sample": "core.sample",

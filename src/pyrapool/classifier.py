@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array, hstack, issparse, vstack
@@ -27,11 +27,13 @@ from pyrapool.data import (
     read_inputs,
 )
 from pyrapool.data.ignoring import as_mask
+from pyrapool.data.inputs import whole_images
 from pyrapool.data.names import is_good
 from pyrapool.data.objects import detection_samples, has_objects
 from pyrapool.inference.model import Model
 from pyrapool.inference.policy import Policy
 from pyrapool.inference.prediction import Prediction
+from pyrapool.inference.rules_file import with_rules
 from pyrapool.inference.view import View
 from pyrapool.methods import DEFAULT_METHOD, get_method
 from pyrapool.methods.method import CheckpointFile
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from pyrapool.inference.attribution import Evidence
 
 AnyPath = str | os.PathLike[str]
+Result = TypeVar("Result")
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -131,15 +134,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.no_good = no_good
         self.false_rejects = false_rejects
         self.missed_defects = missed_defects
-        self.detect = detect
+        self._detect = detect  # The attribute `detect` is the method.
         self.start = start
         self.checkpoint = checkpoint
         self._settings = settings
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return super().get_params(deep) | self._settings
+        return super().get_params(deep) | {"detect": self._detect} | self._settings
 
     def set_params(self, **params: Any) -> Self:
+        self._detect = params.pop("detect", self._detect)
         own = {key: params.pop(key) for key in self._get_param_names() if key in params}
         self._settings = self._settings | params
         return super().set_params(**own)
@@ -167,7 +171,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         With `detect`, `y` has a list of `Annotation`s per image, which is empty for a good part.
         """
         settings = get_method(self.method).configure(self.preset, self._settings)
-        samples, classes, multilabel = self._labelled(X, y, groups, detect=self.detect)
+        samples, classes, multilabel = self._labelled(X, y, groups, detect=self._detect)
         self.model_: Model
         self.model_, self.held_out_ = train(
             samples,
@@ -187,7 +191,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             skip_unreadable=self.skip_unreadable,
             start=self._start(),
             checkpoint=CheckpointFile(Path(self.checkpoint), write_atomically) if self.checkpoint else None,
-            detect=self.detect,
+            detect=self._detect,
         )
         self._files, self._updated = {}, False
         return self
@@ -226,13 +230,37 @@ class Classifier(ClassifierMixin, BaseEstimator):
         run, name = self._run(), None if label is None else name_of(label, _classes_of(self.model_))
         return list(run.map(lambda sample: explain(self.model_, sample, run, name), self._samples(X)))
 
+    def detect(self, X: Any, min_confidence: float | None = None) -> list[Prediction]:
+        """Finds and measures the defects in each image. Each prediction has `findings`, and the verdict.
+
+        A model that has learned from no boxes or masks gives rough findings, from its maps.
+
+        Args:
+            X: images, as `predict` takes them. Of a path of a table or an export, each whole image once.
+            min_confidence: list the findings from this confidence on, in place of the model's own minimum.
+                It moves no verdict.
+        """
+        from pyrapool.inference.detecting import detect_each
+
+        check_is_fitted(self, "model_")
+        samples = self._samples(X)
+        if isinstance(X, Dataset | str | os.PathLike):
+            samples = whole_images(samples)
+        results = list(detect_each(self.model_, samples, self._run(), min_confidence, lambda *_: None))
+        return [prediction for prediction, _ in _usable(results)]
+
+    def set_rules(self, rules: AnyPath | None = None, mm_per_pixel: float | None = None) -> Self:
+        """Stores a rules file, the scale of the images, or both, in the fitted model, as `review` does."""
+        check_is_fitted(self, "model_")
+        model = self.model_.with_policy(mm_per_pixel=mm_per_pixel)
+        self.model_ = model if rules is None else with_rules(model, Path(rules), self._notice)
+        self._updated = True
+        return self
+
     def classify(self, X: Any) -> list[Prediction]:
         """Gives the labels, confidence, novelty, probabilities and verdict of each image."""
         check_is_fitted(self, "model_")
-        results = list(self.model_.predict_each(self._samples(X), self._run()))
-        if errors := [result for result in results if isinstance(result, DataError)]:
-            raise DataError(list_problems("Some images cannot be used:", errors))
-        return [result for result in results if isinstance(result, Prediction)]
+        return _usable(list(self.model_.predict_each(self._samples(X), self._run())))
 
     def predict(self, X: Any) -> np.ndarray:
         """Gives a class per image; for a multi-label task, a 0/1 matrix whose columns are `classes_`."""
@@ -398,13 +426,19 @@ def load(path: AnyPath) -> Classifier:
         "detect": model.detection is not None,
     }
     options |= (
-        vars(model.policy)
+        {name: value for name, value in vars(model.policy).items() if name not in ("mm_per_pixel", "rules")}
         | model.settings
         | {"no_good": model.policy.good is None and any(map(is_good, model.classes))}
     )
     classifier = Classifier(model.method, seed=model.seed, **options)
     classifier.model_, classifier._files = model, files
     return classifier
+
+
+def _usable(results: list[Result | DataError]) -> list[Result]:
+    if errors := [result for result in results if isinstance(result, DataError)]:
+        raise DataError(list_problems("Some images cannot be used:", errors))
+    return [result for result in results if not isinstance(result, DataError)]
 
 
 def _classes_of(model: Model) -> dict[str, Any]:

@@ -216,3 +216,29 @@ def test_the_graph_gives_the_same_verdicts_and_map(tiny, tmp_path, monkeypatch):
         assert anomaly == pytest.approx(output.anomaly_map, abs=2e-3)
         found.append((names[verdict], expected.verdict))
     assert found == [("pass", "pass"), ("fail", "fail"), ("review", "review")]
+
+
+def test_a_part_that_fails_has_a_rough_finding_on_its_defect(inspector):
+    large = parts(1, 5, shape=(60, 200))[0]
+    large[30:38, 150:158] = 10
+    classifier = load(inspector).set_rules(mm_per_pixel=0.5)
+    *flawed, clean = classifier.detect([large, Sample(large, Region(120, 10, 190, 60)), parts(1, 1)[0]])
+    for each in flawed:
+        found = each.findings[0]
+        assert (each.verdict, found.label, found.sized_by) == ("fail", "anomaly", "map")
+        assert np.abs(np.subtract(found.box, (150, 30, 158, 38))).max() <= 6
+        assert found.length_mm == found.length / 2
+    assert (clean.verdict, clean.findings) == ("pass", ())
+    (faint,) = classifier.detect(parts(1, 1), min_confidence=0)
+    assert (faint.verdict, faint.findings[0].confidence < 0.5) == ("pass", True)
+    with pytest.raises(PyrapoolError, match="Train it with --detect"):
+        classifier.set_rules("rules.csv")
+
+
+def test_a_classifier_gives_rough_findings_from_its_class_maps(tiny, flawed):
+    classifier = Classifier(good=None, views=False, **tiny).fit(*flawed(16, 48, 64)[:2])
+    images, _, places = flawed(4, 48, 64, seed=1)
+    for prediction, (x, y) in zip(classifier.detect(images[::2]), places[::2], strict=True):
+        found = prediction.findings[0]
+        assert (prediction.verdict, found.label) == (None, "flaw")
+        assert (found.box.xmin <= x < found.box.xmax, found.box.ymin <= y < found.box.ymax) == (True, True)

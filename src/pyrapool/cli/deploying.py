@@ -21,7 +21,9 @@ def export(model_file: Path, output: Path, verdict: bool) -> None:
     say("Exporting, and checking the result with ONNX Runtime.", stderr=True)
     model, run = load_model(model_file), terminal_run(device="cpu", keep_features=False)
     difference, files = export_model(model, output, run, verdict)
-    if model.inspects and not verdict:
+    if model.detects:
+        run.progress.notice("The graph gives no findings and no verdict, and applies no rules.")
+    elif model.inspects and not verdict:
         run.progress.notice(
             "The graph gives no verdict, and its probabilities call an unseen defect good. Add --verdict."
         )

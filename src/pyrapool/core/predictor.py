@@ -112,6 +112,10 @@ class Predictor(ABC):
         """The rows of the good training samples that stood out, and that it does not take for good."""
         return ()
 
+    def anomaly_score(self, anomaly_map: np.ndarray) -> float:
+        """Pools an anomaly map into one score, as a predictor with a memory bank does."""
+        return float(anomaly_map.max())
+
     def dry_run(self, sample: Sample, run: Run) -> Output:
         """Does the least work on a sample that shows whether the predictor's parts fit together."""
         return self.infer(sample, run)

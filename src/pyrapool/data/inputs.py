@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 
@@ -55,6 +56,15 @@ def read_inputs(
     if empty:
         notice(f"No images in {', '.join(empty)}.")
     return samples
+
+
+def whole_images(samples: Iterable[Sample]) -> list[Sample]:
+    """Returns the samples with all regions of one image, as a table of boxes lists them, as that image."""
+    images: dict[object, Sample] = {}
+    for number, sample in enumerate(samples):
+        is_listed_box = sample.region is not None and isinstance(sample.source, Path)
+        images.setdefault(sample.source if is_listed_box else number, replace(sample, region=None))
+    return list(images.values())
 
 
 def _folder_samples(typed: str, stride: int, notice: Notify) -> list[Sample]:

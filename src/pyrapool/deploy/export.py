@@ -84,6 +84,11 @@ def _exported(model: Model, verdict: bool) -> Model:
             f"A model of method '{model.method}' cannot be exported; only 'pretrained' and 'mspyrpool' "
             "can. Train with one of them, or use `pyrapool serve`."
         )
+    if verdict and model.detects:
+        raise SettingsError(
+            "This model's verdict rests on its findings and rules, which a graph does not apply, so the two "
+            "could differ. Leave out --verdict, and take verdicts from `pyrapool serve` or `watch`."
+        )
     if verdict and not model.inspects:
         raise SettingsError(
             why_no_verdict(model) or "--verdict takes a class of good parts. Train with --good."

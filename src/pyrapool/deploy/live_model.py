@@ -49,7 +49,7 @@ class LiveModel:
         self._tried = self._seen
         try:
             loaded = self._load()
-            if self.current.model.inspects and not loaded.model.inspects:
+            if self.current.model.gives_verdicts and not loaded.model.gives_verdicts:
                 raise ModelFileError(
                     f"{self._path}: the new model gives no verdicts. To use it, start again."
                 )

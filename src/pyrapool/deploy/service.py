@@ -71,7 +71,11 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
         model, checksum = live.current
         body: dict[str, Any] = {"error": cause}
         if scope["method"] == "POST":
-            body |= {"review": True, **({"verdict": "review"} if model.inspects else {}), "model": checksum}
+            body |= {
+                "review": True,
+                **({"verdict": "review"} if model.gives_verdicts else {}),
+                "model": checksum,
+            }
         scope[ANSWER].update(body)
         return JSONResponse(body, status, headers)
 

@@ -220,7 +220,7 @@ class Watcher:
 
 
 def _check_sorting(destination: Path, folder: Path, loaded: Loaded) -> None:
-    if not loaded.model.inspects:
+    if not loaded.model.gives_verdicts:
         raise SettingsError(
             "--sort-into sorts by verdict, and this model gives none. Leave it out, or train with the "
             "default method and a class of good parts (--good)."

@@ -126,14 +126,14 @@ def likeliest_defect(model: Model, logits: np.ndarray) -> int:
 
 
 class Explainer:
-    """Reads one sample once, and gives its `prediction` and any of its maps."""
+    """Reads one sample once, and gives its `prediction`, its `pixels` and any of its maps."""
 
     def __init__(self, model: Model, sample: Sample, run: Run) -> None:
         image, region = load_decoded(model.view(sample))
         decoded = replace(sample, source=image.pixels, hidden=None)
         self._output, self._attribute = model.predictor.explain(decoded, run)
-        self._model, self._pixels, self._region = model, image.pixels, region
-        self.prediction = model.judge(sample, self._output.scores, image, region)
+        self._model, self.pixels, self._region = model, image.pixels, region
+        self.prediction = model.judge(sample, self._output, image, region)
 
         size = np.array(image.pixels.shape[:2])
         self._shape = np.ceil(size / max(1, size.max() / MAX_MAP_SIDE)).astype(int)
@@ -165,7 +165,7 @@ class Explainer:
         within, region = heat[self._within], self._region
         y, x = (self._first + np.unravel_index(within.argmax(), within.shape) + 0.5) * self._grain
         peak = int(np.clip(x, region.xmin, region.xmax - 1)), int(np.clip(y, region.ymin, region.ymax - 1))
-        return Evidence(self.prediction, label, heat, peak, self._pixels, region, float(full_scale))
+        return Evidence(self.prediction, label, heat, peak, self.pixels, region, float(full_scale))
 
 
 def _paint(heat: np.ndarray, tiles: Iterable[Contributions], region: Region, grain: np.ndarray) -> None:

@@ -15,6 +15,7 @@ from pyrapool.core.sample import Decoded, Region, Sample
 from pyrapool.data.appearance import appearance
 from pyrapool.data.loading import load_decoded
 from pyrapool.features.intensity import IntensityRange
+from pyrapool.inference.acceptance import judge_findings
 from pyrapool.inference.policy import Policy
 from pyrapool.inference.prediction import Caveats, Prediction
 from pyrapool.inference.verdicts import FAIL, REVIEW, VERDICTS, verdict_codes, why_no_verdict
@@ -82,8 +83,24 @@ class Model:
 
     @property
     def inspects(self) -> bool:
-        """Whether it gives verdicts: it has a memory bank of its class of good parts."""
+        """Whether it has a memory bank of its class of good parts."""
         return self.inspection is not None and self.inspection.fusion.good == self.good
+
+    @property
+    def detects(self) -> bool:
+        """Whether it has learned to find objects, from boxes or masks."""
+        return self.detection is not None
+
+    @property
+    def gives_verdicts(self) -> bool:
+        """Whether it can pass or fail a part."""
+        return self.inspects or self.detects
+
+    @property
+    def min_confidence(self) -> float:
+        """The confidence from which a detection is a finding, for a model that `detects`."""
+        assert self.detection is not None
+        return self.detection.min_confidence
 
     @cached_property
     def defect_threshold(self) -> float | None:
@@ -97,6 +114,18 @@ class Model:
         assert self.inspection is not None
         centre, deviation = self.inspection.fusion.anomaly
         return centre + deviation * max(self.defect_threshold or 0, 0)
+
+    @property
+    def anomaly_scale(self) -> tuple[float, float]:
+        """The `anomaly_level`, and the deviation of good parts' anomaly scores."""
+        assert self.inspection is not None
+        return self.anomaly_level, self.inspection.fusion.anomaly[1]
+
+    def anomaly_defect_score(self, anomaly_map: np.ndarray) -> float:
+        """Returns the defect score that an anomaly map gives on its own, for a model that `inspects`."""
+        assert self.inspection is not None
+        centre, deviation = self.inspection.fusion.anomaly
+        return (self.predictor.anomaly_score(anomaly_map) - centre) / deviation - (self.defect_threshold or 0)
 
     @property
     def unvalidated(self) -> list[str]:
@@ -153,7 +182,7 @@ class Model:
         """Returns the prediction, and the predictor's output behind it."""
         image, region = load_decoded(self.view(sample))
         output = self.predictor.infer(replace(sample, source=image.pixels, hidden=None), run)
-        return self.judge(sample, output.scores, image, region), output
+        return self.judge(sample, output, image, region), output
 
     def calibrate(self, scores: Scores, distrusted: Any, xp: ModuleType = np) -> tuple[Any, Any, Any]:
         """Turns the raw scores of one sample into K logits, K probabilities and its novelty.
@@ -187,9 +216,9 @@ class Model:
         defect_score = self.inspection.fusion(scores, xp)[0] - (self.defect_threshold or 0)
         return defect_score, verdict_codes(defect_score, unjudged | (self.defect_threshold is None), xp)
 
-    def judge(self, sample: Sample, scores: Scores, image: Decoded, region: Region) -> Prediction:
-        """Turns the raw scores of a sample, which is `region` of `image`, into a prediction."""
-        pixels, has_more_pages = region.cut(image.pixels), image.has_more_pages
+    def judge(self, sample: Sample, output: Output, image: Decoded, region: Region) -> Prediction:
+        """Turns the predictor's output for a sample, which is `region` of `image`, into a prediction."""
+        scores, pixels, has_more_pages = output.scores, region.cut(image.pixels), image.has_more_pages
         if not np.isfinite(scores.classes).all():
             raise DataError(
                 f"{sample}: its pixel values are too large to score. Scale it like the training images."
@@ -199,16 +228,21 @@ class Model:
         logits, chances, novelty = self.calibrate(scores, distrusted)
         confidence, novelty = float(confidences(chances, self.multilabel)), float(novelty)
         review = has_more_pages or (self.review_below > 0 and (novelty > 0 or confidence < self.review_below))
-        defect_score, verdict = None, None
+        defect_score, verdict, findings = None, None, None
+        unjudged = has_more_pages or novelty > 0
         if self.inspects:
-            score, code = self.inspect(scores, has_more_pages or novelty > 0)
+            score, code = self.inspect(scores, unjudged)
+            defect_score, unjudged = float(score), code == REVIEW
+        if self.detects:
+            findings, defect_score = judge_findings(self, output, region, defect_score)
+            if not self.inspects and defect_score > 0:
+                # Without a memory bank, the defect itself may be what makes the image unknown.
+                unjudged = has_more_pages or distrusted
+        if defect_score is not None:
+            code = verdict_codes(defect_score, unjudged)
             # A part that passes needs nobody, however unsure the kind of a defect would have been.
-            defect_score, verdict, review = (
-                float(score),
-                VERDICTS[code],
-                bool(code == REVIEW or (code == FAIL and review)),
-            )
-            if len(self.classes) == 1 and verdict != "pass":
+            verdict, review = VERDICTS[code], bool(code == REVIEW or (code == FAIL and review))
+            if not self.classifies and self.good is not None and verdict != "pass":
                 confidence = 0.0  # The only class has all the probability, whatever the image shows.
         chosen = np.flatnonzero(logits > 0) if self.multilabel else [logits.argmax()]
         return Prediction(
@@ -225,6 +259,7 @@ class Model:
             defect_score=defect_score,
             verdict=verdict,
             observation=observe(appearance(pixels), scores, self.multilabel),
+            findings=findings,
         )
 
     def predict_each(self, samples: Collection[Sample], run: Run) -> Iterator[Prediction | DataError]:
@@ -252,7 +287,8 @@ class Model:
             "interval": self.validation.interval,
             "per_class": dict(zip(self.classes, self.validation.per_class, strict=True)),
             **vars(self.policy),
-            "gives_verdicts": self.inspects,
+            "rules": [vars(rule) for rule in self.policy.rules],
+            "gives_verdicts": self.gives_verdicts,
             "review": [row._asdict() for row in table],
             "samples": len(self.ledger.signs),
             "counts": dict(zip(self.classes, (self.ledger.signs > 0).sum(axis=0).tolist(), strict=True)),

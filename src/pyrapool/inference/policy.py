@@ -6,6 +6,7 @@ from numbers import Real
 
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.settings import unknown_name
+from pyrapool.inference.rules import Rule
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Policy:
         good: the class of good parts, if there is one.
         false_rejects: the share of good parts that may fail.
         missed_defects: if given, the threshold is set for this share of passed defects instead.
+        mm_per_pixel: the scale of the images, if it is known.
+        rules: which findings a part may have.
     """
 
     review_below: float = 0.8
@@ -25,6 +28,8 @@ class Policy:
     good: str | None = None
     false_rejects: float = 0.05
     missed_defects: float | None = None
+    mm_per_pixel: float | None = None
+    rules: tuple[Rule, ...] = ()
 
     def check(self, classes: Sequence[str], multilabel: bool) -> None:
         """Raises `SettingsError` unless the values suit a model of these classes."""
@@ -35,6 +40,11 @@ class Policy:
                 raise SettingsError(
                     f"Bad value {value!r} for '{name}'. Give a share from 0 to 1, such as 0.05 for 5%."
                 )
+        scale = self.mm_per_pixel
+        if scale is not None and not (isinstance(scale, Real) and 1e-12 < float(scale) < 1e12):
+            raise SettingsError(
+                f"Bad value {scale!r} for 'mm_per_pixel'. Give the side of one pixel in mm, such as 0.05."
+            )
         if self.good is not None and multilabel:
             raise SettingsError(
                 "A multi-label task has no good class: a good part has no label. Leave it out."

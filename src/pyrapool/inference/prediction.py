@@ -9,11 +9,12 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.data.messages import examples
 from pyrapool.data.surveying import notice_unused_pages
+from pyrapool.inference.findings import Finding
 from pyrapool.validation.drift import Observation
 
 LACKS_REGION = (
     "The model was trained on regions, so a whole image is unknown to it. "
-    "Give each image a region (xmin, ymin, xmax, ymax), or train on whole images."
+    "Give each image a region (xmin, ymin, xmax, ymax), train on whole images, or train with --detect."
 )
 
 
@@ -33,8 +34,9 @@ class Prediction:
         lacks_region: whether it is a whole image, and the model was trained on regions.
         defect_score: grows with the evidence of any defect, known or not, and fails above 0.
         verdict: "pass", "fail", or "review" if the image cannot be judged. A pass has no `review`. This and
-            `defect_score` are `None` unless the model has a memory bank of good parts.
+            `defect_score` are `None` unless the model has a memory bank of good parts, or detects.
         observation: what the test for drift takes of the image.
+        findings: the most confident first; `None` unless the model detects, or they were asked for.
     """
 
     labels: tuple[str, ...]
@@ -50,6 +52,7 @@ class Prediction:
     defect_score: float | None
     verdict: str | None
     observation: Observation
+    findings: tuple[Finding, ...] | None = None
 
 
 class Caveats:

@@ -19,7 +19,7 @@ def columns(model: Model, samples: Collection[Sample], scores: bool) -> list[str
     names = ["path", "labels" if model.multilabel else "label", *COMMON_COLUMNS, "review"]
     return [
         *names,
-        *(("defect_score", "verdict") if model.inspects else ()),
+        *(("defect_score", "verdict") if model.gives_verdicts else ()),
         *(Region._fields if any(sample.region for sample in samples) else ()),
         *(["frame"] if any(isinstance(sample.source, Frame) for sample in samples) else ()),
         *(f"score:{name}" for name in model.classes if scores),
@@ -33,7 +33,9 @@ def cells(model: Model, sample: Sample, result: Prediction | DataError) -> dict[
         row |= {"path": frame.clip.name, "frame": frame.index}
     if isinstance(result, DataError):
         return (
-            row | {"error": str(result), "review": True} | ({"verdict": "review"} if model.inspects else {})
+            row
+            | {"error": str(result), "review": True}
+            | ({"verdict": "review"} if model.gives_verdicts else {})
         )
     return row | {
         "labels" if model.multilabel else "label": "|".join(result.labels),
@@ -41,7 +43,7 @@ def cells(model: Model, sample: Sample, result: Prediction | DataError) -> dict[
         "unknown": result.unknown,
         "novelty": result.novelty,
         "review": result.review,
-        **({"defect_score": result.defect_score, "verdict": result.verdict} if model.inspects else {}),
+        **({"defect_score": result.defect_score, "verdict": result.verdict} if model.gives_verdicts else {}),
         **{
             f"score:{name}": chance
             for name, chance in zip(model.classes, result.probabilities.tolist(), strict=True)

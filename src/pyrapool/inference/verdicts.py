@@ -30,7 +30,7 @@ def verdict_codes(defect_scores: Any, unjudged: Any, xp: ModuleType = np) -> Any
 
 def why_no_verdict(model: Model) -> str | None:
     """Says why a model with a class of good parts gives no verdict, and how to get one; else `None`."""
-    if model.inspects or model.policy.good is None:
+    if model.gives_verdicts or model.policy.good is None:
         return None
     return (
         f"This model has no memory bank of the class '{model.policy.good}', so it gives no verdict, and a "

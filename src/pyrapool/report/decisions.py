@@ -137,7 +137,8 @@ class Decisions:
     def choices(self, model: Model) -> list[Choice]:
         """Returns what the thresholds that `review` can set would give here, from the strictest on."""
         inspection, policy, own = model.inspection, model.policy, model.defect_threshold
-        if not model.inspects or inspection is None or own is None:
+        # A finding fails a part under any threshold, so a detector's scores cannot simply be shifted.
+        if not model.inspects or model.detects or inspection is None or own is None:
             return []
         offered: dict[float | None, tuple[bool, float]] = {}
         for of_defects in (True, False):
@@ -185,7 +186,7 @@ def held_out_decisions(model: Model) -> Decisions | None:
     if model.inspects and inspection is not None:
         # The entry -1, of an image without class scores, picks the appended value.
         unknown = np.append(outcomes.unknown, False)[inspection.outcome_rows]
-        scores, is_good = inspection.evidence - (model.defect_threshold or 0), inspection.is_good
+        scores, is_good = inspection.defect_scores(model.defect_threshold or 0), inspection.is_good
         return Decisions.from_scores(
             model, scores, is_good, unknown, np.zeros_like(unknown), inspection.groups, inspection.is_outlier
         )

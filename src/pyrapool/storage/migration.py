@@ -20,7 +20,7 @@ def from_format_1(tree: Any) -> dict[str, Any]:
     model["predictor"] = pipeline
     model["view"] = dict(zip(("channels", "projection"), model.pop("planes"), strict=True))
     model["view"] |= {"kind": "view", "hidden_bits": None, "hidden_width": 0}
-    model["policy"] |= {"false_rejects": 0.05, "missed_defects": None}
+    model["policy"] |= {"false_rejects": 0.05, "missed_defects": None, "mm_per_pixel": None, "rules": []}
     model["intensity"] = model.pop("brightness") | {"kind": "intensity-range", "flattest": 0.0}
     model["calibration"]["inverse_temperature"] = model["calibration"].pop("scale")
     model["validation"]["ood_scores"] = model["validation"].pop("strangeness")

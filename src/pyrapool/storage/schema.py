@@ -471,6 +471,7 @@ class Inspection(FileRecord):
     is_outlier: Flags
     groups: Integers
     outcome_rows: Integers
+    finding_scores: Vector | None
 
 
 class DetectionFigures(FileRecord):
@@ -495,6 +496,15 @@ class DetectionValidation(FileRecord):
     figures: DetectionFigures | None
 
 
+class Rule(FileRecord):
+    builds = "inference.rules.Rule"
+    kind: Literal["rule"]
+    label: str
+    ignore_below: Annotated[float, Field(ge=0)]
+    unit: Literal["mm", "mm2", "px", "px2"]
+    max_count: NonNegativeInt | None
+
+
 class Policy(FileRecord):
     builds = "inference.policy.Policy"
     kind: Literal["policy"]
@@ -503,6 +513,8 @@ class Policy(FileRecord):
     good: str | None
     false_rejects: Share
     missed_defects: Share | None
+    mm_per_pixel: PositiveFloat | None
+    rules: tuple[Rule, ...]
 
 
 class Ledger(FileRecord):

@@ -51,9 +51,10 @@ class HeldOut:
         if caveat := threshold_caveat(model) or why_no_verdict(model):
             run.progress.notice(caveat)
         novelty = model.novelty(self.novelty, self.logits.argmax(axis=1))
-        return replace(
-            self, novelty=novelty, defect_scores=self.defect_scores - (model.defect_threshold or 0)
-        )
+        scores = self.defect_scores - (model.defect_threshold or 0)
+        if model.detects and model.inspection is not None:
+            scores[~np.isnan(scores)] = model.inspection.defect_scores(model.defect_threshold or 0)
+        return replace(self, novelty=novelty, defect_scores=scores)
 
 
 def validate(
@@ -93,7 +94,8 @@ def validate(
     old, inspection, evidence = len(held) - len(checked.rows), None, np.full(len(held), np.nan)
     if task.good is not None and final.anomaly is not None:
         outliers, is_good = fit.predictor.outliers, targets.signs[:, task.good] > 0
-        inspection, evidence = fit_inspection(final, scores, task.good, is_good, outliers, groups)
+        found = np.delete(scores, task.good, axis=1).max(axis=1) if task.detect else None
+        inspection, evidence = fit_inspection(final, scores, task.good, is_good, outliers, groups, found)
         logits = inspection.fusion.favour_good(logits, np.nan_to_num(evidence, nan=np.inf))
         ood_scores = np.nan_to_num(final.foreign, nan=-1)
         _name_outliers([checked.samples[row - old] if row >= old else None for row in outliers], run)

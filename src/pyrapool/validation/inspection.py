@@ -22,6 +22,8 @@ class Inspection:
         is_outlier: whether it is, and yet stands out from the other good ones. It then sets no threshold.
         groups: its group.
         outcome_rows: its entry in the validation's outcomes; -1 if it had no held-out class scores.
+        finding_scores: for a model that detects, the log odds of its most confident detection less those of
+            the minimum confidence. Above 0 the image fails, whatever its evidence.
     """
 
     fusion: Fusion
@@ -30,10 +32,16 @@ class Inspection:
     is_outlier: np.ndarray
     groups: np.ndarray
     outcome_rows: np.ndarray
+    finding_scores: np.ndarray | None = None
 
     def setters(self, of_defects: bool) -> np.ndarray:
         """Marks the images that set a threshold on missed defects, or else on false rejects."""
         return ~self.is_good if of_defects else self.is_good & ~self.is_outlier
+
+    def defect_scores(self, threshold: float) -> np.ndarray:
+        """Returns the score that each image had under this threshold, and no rules."""
+        scores = self.evidence - threshold
+        return scores if self.finding_scores is None else np.fmax(scores, self.finding_scores)
 
     def threshold(self, false_rejects: float, missed_defects: float | None = None) -> float | None:
         """Returns the evidence above which a part fails; `None` if no image was held out to set it.
@@ -58,6 +66,7 @@ def fit_inspection(
     is_good: np.ndarray,
     outliers: tuple[int, ...],
     groups: np.ndarray,
+    finding_scores: np.ndarray | None = None,
 ) -> tuple[Inspection, np.ndarray]:
     """Learns the fusion from N held-out images, as `fit_fusion` takes them. `outliers` are rows.
 
@@ -70,4 +79,5 @@ def fit_inspection(
     rows = ~np.isnan(evidence)
     arrays = evidence[rows], is_good[rows], is_outlier[rows], groups[rows]
     scored = ~np.isnan(held_out.classes).any(axis=1)
-    return Inspection(fusion, *arrays, np.where(scored, scored.cumsum() - 1, -1)[rows]), evidence
+    found = None if finding_scores is None else finding_scores[rows].astype(np.float32)
+    return Inspection(fusion, *arrays, np.where(scored, scored.cumsum() - 1, -1)[rows], found), evidence

@@ -67,6 +67,6 @@ def test_masks_are_found_to_the_pixel_and_good_images_fill_the_memory_bank(masks
 def test_a_saved_detector_finds_the_same_and_refuses_an_update(masks, tmp_path):
     masks.save(tmp_path / "model")
     copy, data = load(tmp_path / "model"), marked(2, 2, masks=True)
-    assert vars(figures_of(copy, *data)) == vars(figures_of(masks, *data)) and copy.detect
+    assert vars(figures_of(copy, *data)) == vars(figures_of(masks, *data)) and copy.get_params()["detect"]
     with pytest.raises(SettingsError, match="train --detect"):
         copy.update(*data)

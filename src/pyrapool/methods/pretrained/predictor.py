@@ -82,6 +82,10 @@ class Pretrained(Predictor):
         maps, pooled, scores = self.network(image, region, run)
         return self._output(maps, pooled, scores, self.network.locate(maps, image, region, run))
 
+    def anomaly_score(self, anomaly_map: np.ndarray) -> float:
+        assert self.detector is not None
+        return float(np.sort(anomaly_map, axis=None)[-self.detector.top_k :].mean())
+
     def dry_run(self, sample: Sample, run: Run) -> Output:
         if self.locator is not None:
             return self.infer(sample, run)

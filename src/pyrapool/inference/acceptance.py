@@ -1,0 +1,58 @@
+"""How the findings of a model that detects, and its rules, enter the defect score."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import logit
+
+from pyrapool.core.predictor import Output
+from pyrapool.core.sample import Region
+from pyrapool.inference.findings import Finding, measure
+from pyrapool.inference.rough import anomaly_detections
+from pyrapool.inference.rules import apply_rules, without_excused
+
+if TYPE_CHECKING:
+    from pyrapool.inference.model import Model
+
+# Confidences are kept this far from 0 and 1, so that their log odds are finite. A finding that is exactly at
+# the minimum confidence has this score.
+MARGIN = 1e-4
+
+
+def judge_findings(
+    model: Model, output: Output, region: Region, bank_score: float | None
+) -> tuple[tuple[Finding, ...], float]:
+    """Returns an image's findings and its defect score, which is above 0 if any of them is not excused.
+
+    Args:
+        model: one that `detects`.
+        output: its predictor's, for `region`.
+        region: of the image.
+        bank_score: the defect score from the memory bank and the class head, if there is a bank. What an
+            excused finding adds to it is left out. If it alone fails the part, the anomalies are findings.
+    """
+    candidates, least, scale = output.detections or (), model.min_confidence, model.policy.mm_per_pixel
+    named = [measure(each, model.classes, scale) for each in candidates if each.confidence >= least]
+    findings = apply_rules(named, model.policy.rules, region)
+    counted = [each.confidence for each in findings if not each.excused]
+    weak = [each.confidence for each in candidates if each.confidence < least]
+    score = finding_score(max(counted or weak or [0]), least)
+    if bank_score is None or output.anomaly_map is None:
+        return tuple(findings), score
+
+    anomalies = output.anomaly_map
+    if len(counted) < len(findings):
+        anomalies = without_excused(anomalies, findings, region)
+        bank_score = min(bank_score, model.anomaly_defect_score(anomalies))
+    if bank_score > 0 and not counted:
+        unnamed = anomaly_detections(anomalies, region, model.anomaly_scale, bank_score)
+        findings += [measure(each, model.classes, scale, rough=True) for each in unnamed]
+    return tuple(sorted(findings, key=lambda each: -each.confidence)), max(score, bank_score)
+
+
+def finding_score(confidence: float, min_confidence: float) -> float:
+    """Returns the log odds of a confidence less those of the minimum: above 0 just if it is a finding."""
+    found, least = logit(np.clip([confidence, min_confidence], MARGIN, 1 - MARGIN)).tolist()
+    return max(found - least, MARGIN) if confidence >= min_confidence else min(found - least, -MARGIN)

@@ -1,0 +1,135 @@
+"""The findings of any model: from its detector if it has one, and else, more roughly, from its maps."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from numbers import Real
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from pyrapool.core.errors import DataError, SettingsError
+from pyrapool.core.run import Run
+from pyrapool.core.sample import Region, Sample
+from pyrapool.data.loading import load_decoded
+from pyrapool.inference.attribution import Explainer
+from pyrapool.inference.findings import Finding, measure
+from pyrapool.inference.model import Model
+from pyrapool.inference.prediction import Caveats, Prediction
+from pyrapool.inference.rough import EVEN, anomaly_detections, class_detections
+from pyrapool.inference.verdicts import why_no_verdict
+
+Extra = TypeVar("Extra")
+
+
+class Searched(NamedTuple):
+    """One sample's `prediction` with its findings, and the upright image's `pixels`."""
+
+    prediction: Prediction
+    pixels: np.ndarray
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The most confident first."""
+        return self.prediction.findings or ()
+
+
+class _Job(NamedTuple, Generic[Extra]):
+    model: Model
+    min_confidence: float | None
+    then: Callable[[Model, Searched], Extra]
+
+
+def check_detectable(model: Model, min_confidence: float | None = None) -> None:
+    """Raises `SettingsError` unless the model can search a whole image, at this minimum confidence."""
+    if min_confidence is not None and not (isinstance(min_confidence, Real) and 0 <= min_confidence <= 1):
+        raise SettingsError(
+            f"Bad value {min_confidence!r} for 'min_confidence'. Give a share from 0 to 1, such as 0.5."
+        )
+    if model.needs_region and not model.detects:
+        raise SettingsError(
+            "The model was trained to classify regions that it is given, and cannot find them. "
+            "Train on the same boxes with --detect."
+        )
+
+
+def why_rough(model: Model) -> str | None:
+    """Says what the sizes are those of, unless the model measures each finding's own pixels."""
+    if model.detection is None:
+        source = "anomaly map" if model.inspects else "class maps"
+        return (
+            f"The model has learned from no boxes or masks, so its findings are patches of the {source}: "
+            "they show where to look, and their sizes are rough. To measure, train with --detect."
+        )
+    if model.detection.has_masks:
+        return None
+    return (
+        "The model has learned from boxes, so each size is that of a box. Masks or polygons measure better."
+    )
+
+
+def detect(model: Model, sample: Sample, run: Run, min_confidence: float | None = None) -> Searched:
+    """Searches one sample. `min_confidence` chooses which findings are listed, and moves no verdict."""
+    if model.detects or model.inspects:
+        image, region = load_decoded(model.view(sample))
+        output = model.predictor.infer(replace(sample, source=image.pixels, hidden=None), run)
+        prediction, pixels = model.judge(sample, output, image, region), image.pixels
+    else:
+        explainer = Explainer(model, sample, run)
+        prediction, pixels = explainer.prediction, explainer.pixels
+
+    if model.detects:
+        least = model.min_confidence if min_confidence is None else min_confidence
+        found = [each for each in output.detections or () if least <= each.confidence < model.min_confidence]
+    elif model.inspects:
+        assert output.anomaly_map is not None
+        assert prediction.defect_score is not None
+        least = EVEN if min_confidence is None else min_confidence
+        found = anomaly_detections(
+            output.anomaly_map, region, model.anomaly_scale, prediction.defect_score, least
+        )
+        if (index := int(prediction.logits.argmax())) != model.good:
+            found = [replace(each, label=index) for each in found]
+    else:
+        frame, found = Region(0, 0, *pixels.shape[1::-1]), []
+        for index in map(model.classes.index, prediction.labels):
+            if index != model.good:
+                heat, probability = explainer.class_map(index).heat, float(prediction.probabilities[index])
+                found += class_detections(heat, frame, index, probability)
+
+    scale = model.policy.mm_per_pixel
+    more = [measure(each, model.classes, scale, rough=not model.detects) for each in found]
+    findings = [
+        each for each in (*(prediction.findings or ()), *more) if each.confidence >= (min_confidence or 0)
+    ]
+    findings.sort(key=lambda each: -each.confidence)
+    return Searched(replace(prediction, findings=tuple(findings)), pixels)
+
+
+def detect_each(
+    model: Model,
+    samples: Collection[Sample],
+    run: Run,
+    min_confidence: float | None,
+    then: Callable[[Model, Searched], Extra],
+) -> Iterator[tuple[Prediction, Extra] | DataError]:
+    """Yields each sample's prediction in order, or its error if it cannot be read.
+
+    With it comes what `then` makes of the result, such as a drawing, on the worker that has the pixels.
+    """
+    check_detectable(model, min_confidence)
+    for why in filter(None, (why_rough(model), why_no_verdict(model))):
+        run.progress.inform(why)
+    caveats, job = Caveats(), _Job(model, min_confidence, then)
+    for result, sample in zip(run.spread(_attempt, job, samples, "Searching"), samples, strict=True):
+        if not isinstance(result, DataError):
+            caveats.add(sample, result[0])
+        yield result
+    caveats.announce(run)
+
+
+def _attempt(job: _Job[Extra], sample: Sample, run: Run) -> tuple[Prediction, Extra] | DataError:
+    try:
+        searched = detect(job.model, sample, run, job.min_confidence)
+    except DataError as error:
+        return DataError(str(error))
+    return searched.prediction, job.then(job.model, searched)

@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from openpyxl import Workbook
+
+from pyrapool import PyrapoolError, Region
+from pyrapool.core.detection import Detection
+from pyrapool.inference.findings import measure
+from pyrapool.inference.rules import Rule, apply_rules, without_excused
+from pyrapool.inference.rules_file import read_rules
+
+CLASSES = ("crack", "pit", "Rißé")
+FRAME = Region(0, 0, 400, 300)
+
+
+def bar(label, x, y, length, masked=True):
+    mask = np.ones((2, length), bool) if masked else None
+    return measure(Detection(label, 0.9, (x, y, x + length, y + 2), mask), CLASSES, 0.1)
+
+
+def excused(findings, *rules):
+    return [each.excused for each in apply_rules(findings, rules, FRAME)]
+
+
+def test_a_small_finding_is_ignored_and_the_rest_are_counted():
+    cracks, pit = [bar(0, 20, 20, 19), bar(0, 20, 60, 20), bar(0, 20, 100, 90)], bar(1, 200, 200, 3)
+    assert excused([*cracks, pit]) == [False] * 4
+    assert excused([*cracks, pit], Rule("crack", 2, "mm")) == [True, False, False, False]
+    assert excused(cracks, Rule("crack", 20, "px", 1)) == [True, False, False]
+    assert excused(cracks, Rule("crack", 20, "px", 2)) == [True] * 3
+    assert excused(cracks, Rule("crack", 0.41, "mm2")) == excused(cracks, Rule("crack", 41, "px2"))
+    assert excused(cracks, Rule("crack", 41, "px2")) == [True, True, False]
+    assert excused([*cracks, pit], Rule("crack", max_count=None)) == [True, True, True, False]
+
+
+def test_what_may_be_larger_than_it_measures_is_not_ignored():
+    rule = Rule("crack", 30, "px")
+    assert excused([bar(0, 20, 20, 20), bar(0, 47, 22, 20)], rule) == [False, False]
+    assert excused([bar(0, 20, 20, 20), bar(0, 57, 22, 20)], rule) == [True, True]
+    assert excused([bar(0, 0, 20, 20), bar(0, 380, 20, 20), bar(0, 100, 298, 20)], rule) == [False] * 3
+    assert excused([measure(Detection(0, 1, (10, 10, 35, 35)), CLASSES, None)], rule) == [False]
+
+
+def test_an_excused_finding_accounts_for_the_tokens_along_it_and_not_for_its_box():
+    slant = measure(Detection(0, 1, (100, 100, 200, 200), np.eye(100, dtype=bool)), CLASSES, None)
+    kept = without_excused(np.ones((30, 40)), [replace(slant, excused=True), bar(1, 20, 20, 9)], FRAME)
+    rows, columns = np.mgrid[:30, :40]
+    near = [np.maximum(abs(rows - step), abs(columns - step)) <= 1 for step in range(10, 20)]
+    assert np.array_equal(kept == 0, np.any(near, axis=0))
+
+
+def read(tmp_path, text, has_scale=True):
+    (tmp_path / "rules.csv").write_bytes(text.encode())
+    return read_rules(tmp_path / "rules.csv", CLASSES, has_scale, print)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "label,ignore_below,max_count\ncrack,0.5 mm,0\npit,0.02 mm2,3\nRißé,,any\n",
+        "\ufeffLimits\r\n\r\nClass;Ignore below;Max count;Note\r\ncrack;0,5MM;;by drawing\r\n"
+        " pit ;0,02 mm²;3,0\r\nRiße\u0301;0;Any\r\n",
+    ],
+)
+def test_a_rules_file_as_people_save_it(tmp_path, text):
+    rules = Rule("crack", 0.5, "mm"), Rule("pit", 0.02, "mm2", 3), Rule("Rißé", max_count=None)
+    assert read(tmp_path, text) == rules
+
+
+def test_a_workbook_and_a_file_with_no_rules(tmp_path):
+    book = Workbook()
+    for row in (["label", "max_count"], ["pit", 2.0]):
+        book.active.append(row)
+    book.save(tmp_path / "rules.xlsx")
+    assert read_rules(tmp_path / "rules.xlsx", CLASSES, False, print) == (Rule("pit", max_count=2),)
+    assert read(tmp_path, "label,ignore_below,max_count\n") == ()
+
+
+def test_every_wrong_line_is_named(tmp_path):
+    lines = ["crak,,", "pit,5,", "pit,-1 px,", "pit,1 mm,", "pit,,1.5", "pit,0,5 px,1", 'pit,"1,500 px",']
+    with pytest.raises(PyrapoolError) as refusal:
+        read(tmp_path, "\n".join(["label,ignore_below,max_count", *lines, "crack,,1", "crack,,2"]), False)
+    causes = ["Did you mean 'crack'", "Give a length", "Give a length", "takes a scale", "whole number"]
+    causes += ["more cells", "thousands or decimals", "has a rule already"]
+    problems = str(refusal.value).splitlines()[1:]
+    for problem, number, cause in zip(problems, [*range(2, 9), 10], causes, strict=True):
+        assert problem.startswith(f"  line {number}: ")
+        assert cause in problem
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("label,max_count,max_length\npit,1,3 mm", "'max_length' is not known"),
+        ("label,max_count,Max count\npit,1,2", "given twice"),
+        ("label,max_count,\npit,1,3 mm", "no header"),
+        ("crack:\n  max_count: 1", "no line is the header"),
+        ("", "no line is the header"),
+    ],
+)
+def test_a_limit_that_would_not_be_applied_is_refused(tmp_path, text, cause):
+    with pytest.raises(PyrapoolError, match=cause):
+        read(tmp_path, text)
