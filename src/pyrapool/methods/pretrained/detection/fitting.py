@@ -35,16 +35,20 @@ def read_truths(task: Task, run: Run) -> list[GroundTruth]:
     """Returns the ground truth of each sample, with masks only if most objects have one.
 
     Raises:
-        DataError: the annotations of an image cover none of its pixels.
+        DataError: no annotation covers any pixel of its image.
     """
 
     def read(row: int) -> GroundTruth:
         return ground_truth(task.samples[row], task.classes, tuple(task.sizes[row].tolist()))
 
     truths = list(run.map(read, range(len(task.samples))))
+    cause = "masks are black, or their boxes lie outside them"
+    if not any(truth.objects for truth in truths):
+        raise DataError(f"No image has an object to learn from: their {cause}. Mend the annotations.")
     if empty := [s for s, truth in zip(task.samples, truths, strict=True) if s.objects and not truth.objects]:
-        heading = "The masks of these images are black, or their boxes lie outside them. Mend or remove them:"
-        raise DataError(list_problems(heading, empty))
+        run.progress.notice(
+            list_problems(f"The detector does not learn from these images. Their {cause}:", empty)
+        )
     masked = [each.mask is not None for truth in truths for each in truth.objects]
     if 2 * sum(masked) > len(masked):
         if bare := [
@@ -82,10 +86,14 @@ def add_detection_branch(
     has_masks = any(each.mask is not None for truth in truths for each in truth.objects)
     signs = np.where(shown | (task.targets.signs > 0), 1, -1).astype(np.int8)
     folds = assign_folds(Targets(signs, multilabel=True), task.groups, run.random("heads"), HEADS)
-    left_out = scorable_folds(folds) or [NO_FOLD]
+    # A defective image whose defect is not located is no background.
+    usable = np.array([bool(t.objects) == bool(s.objects) for s, t in zip(task.samples, truths, strict=True)])
+    left_out = [f for f in scorable_folds(folds) if shown[folds != f].any()] or [NO_FOLD]
     encoder, whitening = predictor.encoder, predictor.pooling.whitening
     cutter = WindowCutter(replace(encoder, tiling=tiling or encoder.tiling), whitening, columns, has_masks)
-    trained = _train_heads(cutter, truths, [folds != fold for fold in left_out], task, settings, run)
+    trained = _train_heads(
+        cutter, truths, [usable & (folds != fold) for fold in left_out], task, settings, run
+    )
 
     def joined(heads: Sequence[Trained], threshold: float = 0.0) -> Locator:
         embedding, weights = _embedding(whitening, heads), [head.weights for head in heads]
@@ -95,8 +103,9 @@ def add_detection_branch(
     shared = encoder, {fold: joined([head]) for fold, head in zip(left_out, trained, strict=True)}
     items = [(task.samples[row], int(folds[row])) for row in rows]
     found = list(run.spread(_locate, shared, items, "Validating the detector"))
+    scored = {row: detections for row, (detections, _) in zip(rows, found, strict=True) if usable[row]}
     validation = validate_detections(
-        [detections for detections, _ in found], [truths[row] for row in rows], len(task.classes), has_masks
+        list(scored.values()), [truths[row] for row in scored], len(task.classes), has_masks
     )
     threshold, scores = float(logit(validation.min_confidence)), np.full(shown.shape, np.nan)
     for row, (_, peaks) in zip(rows, found, strict=True):
