@@ -52,6 +52,7 @@ def export_model(
             f"{path}: not written, since this backbone does not export. Train with the default one."
         ) from error
 
+    scalars = 4 if model.inspects else 2
     session, worst = open_session(graph.SerializeToString(), run.threads), 0.0
     for height, width, region in CHECKS:
         if (hidden := model.view.hidden) is not None:
@@ -60,19 +61,24 @@ def export_model(
         *outputs, raw = session.run(
             None, {"image": pixels} | ({"region": np.array(region)} if region else {})
         )
-        worst = max(worst, _difference(model, Sample(pixels, region), outputs, raw, run))
+        worst = max(worst, _difference(model, Sample(pixels, region), outputs[:scalars], raw, run))
         if not worst <= TOLERANCE:
             raise OutputError(
                 f"{path}: not written, since ONNX Runtime's result at {width} x {height} differs from "
                 "pyrapool's. Install the versions in constraints.txt, and export again."
             )
 
-    del graph.graph.output[-1 if verdict else 2 :]
+    del graph.graph.output[-1]
+    if model.inspects and not verdict:
+        del graph.graph.output[2:5]  # The defect score, the verdict and the anomaly map.
     write_atomically(path, graph.SerializeToString())
     suffix, file = encode_image(pixels)
     image = write_beside_others(path.with_suffix(f".test{suffix}"), file)
     facts: dict[str, object] = {"pyrapool": __version__, "picture": image.name, "classes": model.classes}
-    facts |= {name.name: value.tolist() for name, value in zip(graph.graph.output, outputs[:4], strict=False)}
+    facts |= {
+        name.name: value.tolist()
+        for name, value in zip(graph.graph.output, outputs[: 4 if verdict else 2], strict=False)
+    }
     write_atomically(answer, json.dumps(facts | {"tolerance": TOLERANCE}, indent=2).encode())
     return worst, (image, answer)
 

@@ -63,10 +63,10 @@ class Graph:
         inputs: Sequence[str],
         examples: Sequence[Tensor],
         modules: Sequence[nn.Module] = (),
-        free: dict[int, Any] | None = None,
+        *free: dict[int, Any],
     ) -> list[str]:
-        """Adds `function`, which uses `modules`. `free` gives the axes of its first input that vary."""
-        shapes = ([free, *[None] * (len(examples) - 1)],) if free else None
+        """Adds `function`, which uses `modules`. `free` gives the axes that vary, of its first inputs."""
+        shapes = ([*free, *[None] * (len(examples) - len(free))],) if free else None
         with _quiet(), torch.no_grad():
             program = torch.onnx.export(
                 _Piece(function, modules).eval(),

@@ -17,6 +17,12 @@ from pyrapool.inference.verdicts import VERDICTS
 
 # The last output: the predictor's class scores, by which `export` checks a graph before it drops them.
 RAW_SCORES = "raw_scores"
+MAP_SHAPES: dict[str, list[str | int]] = {
+    "anomaly_map": ["rows", "columns"],
+    "confidence_map": ["classes", "cell_rows", "cell_columns"],
+    "box_map": [4, "cell_rows", "cell_columns"],
+    "mask_map": ["region_height", "region_width"],
+}
 
 
 def build_graph(model: Model) -> onnx.ModelProto:
@@ -43,12 +49,13 @@ def build_graph(model: Model) -> onnx.ModelProto:
     size = graph.op("Shape", "image", end=2)
     region, start, stop, missed = graph.call(clipped, [size, "region"], [SIZE, REGION])
     members, maps = PIPELINES[model.method](graph, model.predictor, image, size, region)
+    maps = {name: each for name, each in maps.items() if model.inspects or name != "anomaly_map"}
     inside = graph.cut(image, start, stop)
     extremes = [graph.op(kind, inside, keepdims=0) for kind in ("ReduceMin", "ReduceMax")]
     examples = [*torch.zeros(3), torch.zeros(1, classes), *torch.zeros(len(members) - 1, 1)]
     results = [
         *graph.call(judged, [*extremes, missed, *members.values()], examples),
-        *maps,
+        *maps.values(),
         members["classes"],
     ]
 
@@ -57,7 +64,7 @@ def build_graph(model: Model) -> onnx.ModelProto:
     outputs = [value("probabilities", real, [classes]), value("novelty", real, [])]
     if model.inspects:
         outputs += [value("defect_score", real, []), value("verdict", TensorProto.INT64, [])]
-        outputs += [value("anomaly_map", real, ["rows", "columns"])]
+    outputs += [value(name, real, MAP_SHAPES[name]) for name in maps]
     outputs += [value(RAW_SCORES, real, [1, classes])]
     pairs = zip(results, outputs, strict=True)
     nodes = [*graph.nodes, *(helper.make_node("Identity", [name], [output.name]) for name, output in pairs)]
@@ -73,6 +80,8 @@ def build_graph(model: Model) -> onnx.ModelProto:
     facts = {"classes": model.classes, "multilabel": model.multilabel, "good": model.policy.good}
     facts |= {"review_below": model.review_below, "unknown_above": 0}
     facts |= {"verdicts": VERDICTS, "anomaly_level": model.anomaly_level} if model.inspects else {}
+    if model.detection is not None:
+        facts |= {"min_confidence": model.detection.min_confidence}
     helper.set_model_props(whole, {key: json.dumps(fact) for key, fact in facts.items()})
     return whole
 

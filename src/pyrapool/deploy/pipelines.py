@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from pyrapool.core.predictor import Scores
+from pyrapool.deploy.detection_maps import add_detection_maps
 from pyrapool.deploy.graph import Graph
 from pyrapool.features.tiling import Plan, Tile
 from pyrapool.features.tokens import TileTokens, TokenEncoder
@@ -22,8 +23,8 @@ from pyrapool.methods.pretrained.predictor import Pretrained
 
 SIZE, REGION = torch.tensor([90, 120]), torch.tensor([0, 0, 120, 90])
 
-# The values that hold the members of `Scores`, by member; and the anomaly map, if there is one.
-Added = tuple[dict[str, str], list[str]]
+# The values that hold the members of `Scores`, by member; and those that hold maps, by output.
+Added = tuple[dict[str, str], dict[str, str]]
 
 
 def pretrained(graph: Graph, predictor: Pretrained, image: str, size: str, region: str) -> Added:
@@ -32,14 +33,17 @@ def pretrained(graph: Graph, predictor: Pretrained, image: str, size: str, regio
 
     def step(state: Sequence[Tensor], tile: TileTokens, plan: Plan) -> tuple[Tensor, Sequence[Tensor]]:
         maps, after = network.step(_state(state), tile, plan)
-        return maps.anomaly, _flat(after)
+        return torch.cat([maps.anomaly[:, None], maps.embedded.float()], 1), _flat(after)
 
     def finished(region: Tensor, *state: Tensor) -> list[Tensor]:
         scores = network.finish(_state(state), region)[1]
         return [part for part in scores or () if part is not None]
 
     empty, loop = _flat(network.empty()), partial(_over_tiles, graph, image, size, region)
-    anomaly, state, (grid, first, last) = loop(predictor.encoder, step, empty, network)
+    locator = predictor.locator
+    width = 0 if locator is None or locator.tiling else len(locator.offset)
+    per_token, state, (grid, first, last) = loop(predictor.encoder, step, empty, network, 1 + width)
+    anomaly = graph.op("Gather", per_token, graph.constant(0), axis=2)
     if overview is not None:
         detector = overview.detector
 
@@ -47,12 +51,13 @@ def pretrained(graph: Graph, predictor: Pretrained, image: str, size: str, regio
             worst: Sequence[Tensor], tile: TileTokens, _: Plan
         ) -> tuple[Tensor, Sequence[Tensor]]:
             values = detector(tile.tokens)
-            return values + overview.offset, detector.merge(
+            return values[:, None] + overview.offset, detector.merge(
                 WorstTokens(*worst), values, tile.tokens, tile.places.inside
             )
 
         encoder = replace(predictor.encoder, tiling=overview.tiling)
-        coarse, worst, _ = loop(encoder, coarse_step, detector.empty(), overview)
+        coarse, worst, _ = loop(encoder, coarse_step, detector.empty(), overview, 1)
+        coarse = graph.op("Gather", coarse, graph.constant(0), axis=2)
         enlarged = graph.op("Resize", coarse, "", "", grid, mode="nearest", nearest_mode="round_prefer_ceil")
         anomaly, state, empty = (
             graph.op("Max", anomaly, enlarged),
@@ -62,8 +67,21 @@ def pretrained(graph: Graph, predictor: Pretrained, image: str, size: str, regio
     scores = graph.call(finished, [region, *state], [REGION, *empty], [network])
     optional = {"anomaly": network.detector, "resemblance": network.resemblance, "foreign": network.foreign}
     members = [name for name in Scores._fields if optional.get(name, True) is not None]
-    maps = [] if network.detector is None else [graph.cut(anomaly, first, last)]
-    return dict(zip(members, scores, strict=True)), maps
+    named = dict(zip(members, scores, strict=True))
+    maps = {} if network.detector is None else {"anomaly_map": graph.cut(anomaly, first, last)}
+    if locator is not None:
+        encoder = replace(predictor.encoder, tiling=locator.tiling or predictor.encoder.tiling)
+        if locator.tiling is None:
+            embedded = graph.op("Slice", per_token, *(graph.constant([value]) for value in (1, 1 + width, 2)))
+        else:
+
+            def embed(_: Sequence[Tensor], tile: TileTokens, __: Plan) -> tuple[Tensor, Sequence[Tensor]]:
+                return locator.embed(tile.tokens), ()
+
+            embedded, _, (grid, *_) = loop(encoder, embed, (), locator, len(locator.offset))
+        named["classes"], found = add_detection_maps(graph, locator, encoder, image, region, embedded, grid)
+        maps |= found
+    return named, maps
 
 
 def _over_tiles(
@@ -75,11 +93,12 @@ def _over_tiles(
     step: Callable[[Sequence[Tensor], TileTokens, Plan], tuple[Tensor, Sequence[Tensor]]],
     empty: Sequence[Tensor],
     module: nn.Module,
+    width: int,
 ) -> tuple[str, list[str], list[str]]:
-    """Adds a loop of `step`, which uses `module`, and gives a value per token and the next state.
+    """Adds a loop of `step`, which uses `module`, and gives `width` values per token and the next state.
 
     Returns:
-        The map of those values, the last state, and the plan's `tokens`, `first` and `last`.
+        Their rows x columns x `width` map, the last state, and the plan's `tokens`, `first` and `last`.
     """
     tiling, taps = encoder.tiling, encoder.taps(torch.device("cpu"))
 
@@ -95,7 +114,11 @@ def _over_tiles(
         pixels = encoder.scaled(pixels)
         tokens = encoder.located(torch.cat(taps(pixels), dim=1), pixels, Plan(*plan), Tile(*tile))
         values, after = step(state, tokens, Plan(*plan))
-        return [token_numbers(tokens.places, Plan(*plan)), values * tokens.places.owned, *after]
+        return [
+            token_numbers(tokens.places, Plan(*plan))[:, None],
+            values * tokens.places.owned[:, None],
+            *after,
+        ]
 
     plan, tiles, *extent = graph.call(planned, [size, region], [SIZE, REGION])
     example = planned(SIZE, REGION)[0]
@@ -106,11 +129,12 @@ def _over_tiles(
         inputs = [graph.resize(graph.cut(image, start, stop), sides), plan, tile, *state]
         examples = [torch.zeros(1, 3, 7 * tiling.patch, 9 * tiling.patch), example, example, *empty]
         numbers, values, *state = graph.call(stepped, inputs, examples, [taps, module], free)
-        return [graph.op("ScatterElements", filled, numbers, values, reduction="add"), *state]
+        return [graph.op("ScatterND", filled, numbers, values, reduction="add"), *state]
 
-    blank = graph.op("ConstantOfShape", graph.op("ReduceProd", extent[0]))
+    count, depth = graph.op("ReduceProd", extent[0]), graph.constant([width])
+    blank = graph.op("ConstantOfShape", graph.op("Concat", count, depth, axis=0))
     filled, *state = graph.repeat(tiles, [blank, *(graph.constant(part.numpy()) for part in empty)], body)
-    return graph.op("Reshape", filled, extent[0]), state, extent
+    return graph.op("Reshape", filled, graph.op("Concat", extent[0], depth, axis=0)), state, extent
 
 
 def _flat(state: State) -> list[Tensor]:
@@ -153,7 +177,7 @@ def mspyrpool(graph: Graph, pipeline: Pipeline, image: str, size: str, region: s
 
     start, stop, padding, lengths = graph.call(framed, [size, region], [SIZE, REGION])
     inside = graph.cut(image, start, stop)
-    centred, level = graph.call(levelled, [inside], [torch.zeros(9, 7, 3)], free={0: Dim.AUTO, 1: Dim.AUTO})
+    centred, level = graph.call(levelled, [inside], [torch.zeros(9, 7, 3)], (), {0: Dim.AUTO, 1: Dim.AUTO})
     pixels = graph.resize(graph.op("Pad", centred, padding), lengths)
     side = 12 * description.deepest.stride + description.deepest.field
     examples = [torch.zeros(1, 3, side, 2 * side), torch.zeros(3)]
@@ -163,7 +187,7 @@ def mspyrpool(graph: Graph, pipeline: Pipeline, image: str, size: str, region: s
             graph.call(scored, [pixels, level], examples, [network], {2: Dim.AUTO, 3: Dim.AUTO}),
             strict=False,
         )
-    ), []
+    ), {}
 
 
 PIPELINES: dict[str, Any] = {"pretrained": pretrained, "mspyrpool": mspyrpool}

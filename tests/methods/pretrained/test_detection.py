@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 
 from pyrapool import Annotation, Classifier, Region, Sample, load
+from pyrapool.core.detection import boxes_of
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.run import Run
 from pyrapool.data.objects import ground_truth
+from pyrapool.deploy.export import export_model, open_session
+from pyrapool.methods.pretrained.detection.decoding import decode_boxes, decode_masks
 from pyrapool.validation.detection_metrics import detection_figures
 
 QUICK = {"detect": True, "detection_views": 24, "detection_steps": 60, "threads": 1}
@@ -70,3 +73,23 @@ def test_a_saved_detector_finds_the_same_and_refuses_an_update(masks, tmp_path):
     assert vars(figures_of(copy, *data)) == vars(figures_of(masks, *data)) and copy.get_params()["detect"]
     with pytest.raises(SettingsError, match="train --detect"):
         copy.update(*data)
+
+
+@pytest.mark.parametrize("kind", ["boxes", "masks"])
+def test_the_last_step_on_the_exported_maps_gives_the_same_objects(kind, request, tmp_path):
+    model, run = request.getfixturevalue(kind).model_, Run(threads=1)
+    export_model(model, tmp_path / "model.onnx", run)
+    image, region = np.hstack(marked(6, 3, masks=False)[0]), Region(4, 0, 332, 48)
+    inputs = {"image": np.dstack([image] * 3), "region": np.array(region)}
+    *_, confidences, shapes = open_session((tmp_path / "model.onnx").read_bytes(), 1).run(None, inputs)
+    locator, least = model.predictor.locator, model.detection.min_confidence
+    if kind == "masks":
+        found, corner = decode_masks(confidences, shapes > 0, least), (4, 0, 4, 0)
+    else:
+        found, corner = decode_boxes(confidences, shapes, locator.floor, locator.max_iou), 0
+    found, expected = (
+        sorted((each for each in some if each.confidence >= least), key=lambda each: (each.label, each.box))
+        for some in (found, model.predictor.infer(Sample(image, region), run).detections)
+    )
+    assert len(found) >= 10 and [each.label for each in found] == [each.label for each in expected]
+    assert np.allclose(boxes_of(found) + corner, boxes_of(expected), atol=0.1)

@@ -62,6 +62,7 @@ class Locator(nn.Module):
 
     projection: Tensor
     offset: Tensor
+    placement: Tensor
 
     def __init__(
         self,
@@ -81,6 +82,9 @@ class Locator(nn.Module):
         self.has_masks, self.threshold, self.floor, self.max_iou = has_masks, threshold, floor, max_iou
         self.register_buffer("projection", torch.tensor(projection))
         self.register_buffer("offset", torch.tensor(offset))
+        self.register_buffer(
+            "placement", (torch.tensor(self.columns)[:, None] == torch.arange(classes)).float()
+        )
         self.heads = nn.ModuleList(DetectionHead(len(columns), has_masks) for _ in weights)
         for head, own in zip(self.heads, weights, strict=True):
             head.load_state_dict({name: torch.tensor(array) for name, array in own.items()})
@@ -97,7 +101,7 @@ class Locator(nn.Module):
 
     def class_scores(self, scores: Tensor) -> Tensor:
         """Pools K x h x w logits into 1 x classes: each one's peak less the threshold, and 0 for good."""
-        return (scores.amax((1, 2)) - self.threshold)[None] @ torch.eye(self.classes)[list(self.columns)]
+        return (scores.amax((1, 2)) - self.threshold)[None] @ self.placement
 
     def forward(
         self,
