@@ -26,7 +26,9 @@ def appearance(pixels: np.ndarray) -> np.ndarray:
     def grey(down: int, across: int) -> np.ndarray:
         down, across = min(down, height - 1), min(across, width - 1)
         part = pixels[down : max(height - 1, 1) + down : step, across : max(width - 1, 1) + across : step]
-        return np.atleast_3d(part).mean(axis=2, dtype=np.float64)
+        # Plane by plane, which is several times as quick as a mean along so short an axis.
+        planes = np.atleast_3d(part).transpose(2, 0, 1)
+        return planes.astype(np.float64, order="C").mean(axis=0)
 
     levels = grey(0, 0)
     across, down = (np.mean((neighbours - levels) ** 2) for neighbours in (grey(0, 1), grey(1, 0)))
