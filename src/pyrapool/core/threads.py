@@ -1,11 +1,18 @@
-"""Limits on the thread pools of BLAS and OpenMP, which hold while calls overlap."""
+"""Limits on the thread pools of BLAS and OpenMP, which hold while calls overlap; and a helper thread."""
 
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import lru_cache
 from threading import RLock, get_ident
+from typing import Any
 
 from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
+
+# Does what the built-in `map` does with one iterable, perhaps on several threads.
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 # A library's file, and the thread that its limit belongs to; `None` if the limit is the whole process's.
 _Limit = tuple[str, int | None]
@@ -26,7 +33,7 @@ def one_thread() -> Iterator[Callable[[], None]]:
     Blocks may overlap in any order and on any threads: the last to end restores the original limits.
     Some limits belong to a thread, so the block is given an initializer for the pools that it starts.
     """
-    libraries = {_limit_of(library): library for library in ThreadpoolController().lib_controllers}
+    libraries = {_limit_of(library): library for library in _libraries(len(sys.modules))}
 
     def initializer() -> None:
         for (_, thread), library in libraries.items():
@@ -50,6 +57,38 @@ def one_thread() -> Iterator[Callable[[], None]]:
                     del _holders[limit]
                     library.set_num_threads(_original.pop(limit))
             OpenBLASController.clear_controlling_thread()
+
+
+@contextmanager
+def helper_thread(context: AbstractContextManager[Any], wanted: bool = True) -> Iterator[Mapper]:
+    """Yields a `map` that computes its first item on the calling thread, and the others on a second one.
+
+    It is for work of under a millisecond, for which `Run.map` would take too long to start. The second thread
+    stays inside `context`, which makes the settings that belong to a thread. If none is `wanted`, the
+    built-in `map` is yielded.
+    """
+    if not wanted:
+        yield map
+        return
+
+    def mapper(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        first, *others = items
+        futures = [helper.submit(function, item) for item in others]
+        return [function(first), *(future.result() for future in futures)]
+
+    with ThreadPoolExecutor(1) as helper:
+        entered = ExitStack()
+        try:
+            helper.submit(entered.enter_context, context).result()
+            yield mapper
+        finally:
+            helper.submit(entered.close)
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> list[LibController]:
+    """The loaded libraries. Listing them takes milliseconds, so it is repeated only after an import."""
+    return list(ThreadpoolController().lib_controllers)
 
 
 def _limit_of(library: LibController) -> _Limit:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from contextvars import copy_context
+from dataclasses import replace
 from io import BytesIO
 from threading import Lock
 from typing import Annotated, Any
@@ -60,6 +61,11 @@ Work = Callable[[Model, Sample], tuple[Prediction, dict[str, Any]]]
 def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
     """Builds the service, which works on `run.threads` requests at once and describes each to `log`."""
     workers, drift, drift_lock = ThreadPoolExecutor(run.threads), DriftMonitor(run.progress), Lock()
+    in_hand: list[str] = []
+
+    def share() -> Run:
+        """The run for one image, with the threads that no other request needs."""
+        return replace(run, each=max(1, run.threads // max(1, len(in_hand))))
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -114,6 +120,7 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
                 common = {"model": checksum, "drift": drift.add(model, sample, prediction)}
             return json_row(model, sample, prediction, scores=True) | common | more | notice
 
+        in_hand.append(name)
         with Cancellation().watching() as abandoned:
             result = workers.submit(copy_context().run, decode_and_work)
         watcher = asyncio.create_task(_cancel_on_hang_up(request, abandoned))
@@ -124,6 +131,7 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
         except Exception as error:  # Such as too little memory for this image.
             raise HTTPException(500, str(failure(name, error))) from None
         finally:
+            in_hand.remove(name)
             abandoned.set()
             watcher.cancel()
         request.scope[ANSWER].update(body)
@@ -132,7 +140,7 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
     @app.post("/predict")
     async def predict(request: Request, file: FileField, region: RegionField = "") -> dict[str, Any]:
         """Gives the columns of `pyrapool predict --scores`, with the verdict if the model gives one."""
-        return await answer(request, file, region, lambda model, sample: (model.predict(sample, run), {}))
+        return await answer(request, file, region, lambda model, sample: (model.predict(sample, share()), {}))
 
     @app.post("/explain")
     async def explain(

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pyrapool.core.errors import SettingsError, WeightsError, first_line
+from pyrapool.core.threads import Mapper
 from pyrapool.nn.dinov2 import Dinov2, is_plain_dinov2
 
 # Pixels a token, for networks whose maps shrink stage by stage.
@@ -65,28 +66,39 @@ class Backbone:
         staged = "num_hidden_layers" not in config or "depths" in config or "hidden_sizes" in config
         return STAGE_STRIDE if staged else config.get("patch_size", STAGE_STRIDE)
 
-    def choose_depths(self, asked: Sequence[int] | None) -> tuple[int, ...]:
+    @cached_property
+    def is_dinov2(self) -> bool:
+        """Whether it runs as `Dinov2`, and so in shards or in int8; otherwise it runs in `transformers`."""
+        return is_plain_dinov2(json.loads(self.config), self.weights)
+
+    def choose_depths(self, asked: Sequence[int] | None, light: bool = False) -> tuple[int, ...]:
         """Gives the depths to tap, counted from 1: those `asked` for, if the network has them.
 
-        By default they are half, three quarters and all of the way; or the last three stages.
+        By default they are half, three quarters and all of the way; or the last three stages. With
+        `light`, they are half and two thirds of the way. In DINOv2-small, the eighth block is the first whose
+        tokens tell defects from good parts about as well as the last one's.
         """
         config = json.loads(self.config)
-        if is_plain_dinov2(config, self.weights):
+        if self.is_dinov2:
             count = config["num_hidden_layers"]
         else:
             with torch.inference_mode():
                 count = len(self._library_network()(torch.zeros(1, 3, 3 * self.patch, 5 * self.patch))) - 1
         if asked and max(asked) > count:
             raise SettingsError(f"Bad value for setting 'depths': '{self.name}' has depths 1 to {count}.")
-        usual = (count // 2, 3 * count // 4, count) if count > 4 else range(max(count - 2, 1), count + 1)
+        blocks = (count // 2, 2 * count // 3) if light else (count // 2, 3 * count // 4, count)
+        usual = blocks if count > 4 else range(max(count - 2, 1), count + 1)
         return tuple(sorted(set(asked or usual)))
 
-    def build(self, depths: Sequence[int]) -> "Taps":
-        """Builds the network, on the CPU, as a module that gives the tokens at `depths`."""
+    def build(self, depths: Sequence[int], int8: bool = False, shards: int = 1) -> "Taps":
+        """Builds the network, on the CPU, as a module that gives the tokens at `depths`.
+
+        `int8` and `shards` are as `Dinov2` takes them. Other architectures run without either.
+        """
         config = json.loads(self.config)
-        if is_plain_dinov2(config, self.weights):
+        if self.is_dinov2:
             try:
-                return Taps(Dinov2(config, self._tensors(), depths), self, range(len(depths)))
+                return Taps(Dinov2(config, self._tensors(), depths, int8, shards), self, range(len(depths)))
             except KeyError as error:
                 raise WeightsError(f"Backbone '{self.name}' lacks {error}. Copy it again.") from None
         return Taps(self._library_network(), self, depths)
@@ -138,7 +150,7 @@ class _HiddenStates(nn.Module):
                 if hasattr(child, "set_shift_and_window_size"):
                     parent.add_module(name, _FixedWindow(child))
 
-    def forward(self, pixels: Tensor) -> Sequence[Tensor]:
+    def forward(self, pixels: Tensor, _: Mapper = map) -> Sequence[Tensor]:
         options: dict[str, Any] = dict(self.options)
         config: Any = self.model.config
         if config.model_type == "vit_mae":
@@ -172,6 +184,7 @@ class Taps(nn.Module):
 
     Shape:
         - pixels: 1 x 3 x H x W, from 0 to 1, with sides that are multiples of the patch.
+        - mapper: runs the shards of a `Dinov2`.
         - output: for each depth, (1 + patches) x channels. The first row describes the whole input: it is
           the class token, or else the mean.
     """
@@ -185,8 +198,8 @@ class Taps(nn.Module):
         self.register_buffer("mean", torch.tensor(backbone.mean).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(backbone.deviation).view(-1, 1, 1))
 
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        states = self.network((pixels - self.mean) / self.deviation)
+    def forward(self, pixels: Tensor, mapper: Mapper = map) -> list[Tensor]:
+        states = self.network((pixels - self.mean) / self.deviation, mapper)
         grid = (pixels.shape[2] // self.patch, pixels.shape[3] // self.patch)
         tokens = [_rows(states[index].float(), grid) for index in self.chosen]
         return [functional.layer_norm(rows, rows.shape[1:]) for rows in tokens]

@@ -1,6 +1,7 @@
 """A pretrained backbone's tokens as local descriptors, tile by tile."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
@@ -15,6 +16,7 @@ from torch.nn import functional
 
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region
+from pyrapool.core.threads import helper_thread
 from pyrapool.features.backbone import Backbone, Taps
 from pyrapool.features.tiling import Places, Plan, Tile, Tiling, locate_tokens
 from pyrapool.nn.devices import choose_device, has_fast_bfloat16, keep_freed_memory, one_torch_thread
@@ -51,6 +53,7 @@ class TokenEncoder:
         bfloat16: trade a little precision for speed, on a CPU that computes in it natively.
         pixel_limit: scaled pixels are clipped to plus or minus this, which keeps the arithmetic finite.
             An image that far outside the learned range is flagged in any case.
+        int8: run the backbone's linear layers in 8-bit integers, on every device. It overrides `bfloat16`.
     """
 
     backbone: Backbone
@@ -59,21 +62,24 @@ class TokenEncoder:
     intensity: tuple[float, float]
     bfloat16: bool = False
     pixel_limit: float = 8.0
+    int8: bool = False
 
-    def taps(self, device: torch.device) -> Taps:
+    def taps(self, device: torch.device, shards: int = 1) -> Taps:
         """Returns the backbone's network on `device`. Encoders of one backbone share it."""
+        key = self.depths, self.int8, shards, device
         with _building:
             built = _networks.setdefault(self.backbone, {})
-            if (self.depths, device) not in built:
+            if key not in built:
                 keep_freed_memory()
-                built[self.depths, device] = self.backbone.build(self.depths).to(device)
-            return built[self.depths, device]
+                built[key] = self.backbone.build(self.depths, self.int8, shards).to(device)
+            return built[key]
 
     def widths(self) -> tuple[int, ...]:
         """Returns the number of channels of each depth."""
         blank = torch.zeros(1, 3, 2 * self.tiling.patch, 2 * self.tiling.patch)
+        cpu = torch.device("cpu")
         with torch.inference_mode():
-            return tuple(tokens.shape[1] for tokens in self.taps(torch.device("cpu"))(blank))
+            return tuple(tokens.shape[1] for tokens in self.taps(cpu, self._shards(cpu, False))(blank))
 
     def plan(self, image: np.ndarray, region: Region, zoom: float = 1.0) -> Plan:
         """Plans the reading of a region of an H x W or H x W x 3 image. `zoom` multiplies the tokens."""
@@ -83,13 +89,15 @@ class TokenEncoder:
         """Yields the tokens of all the plan's tiles in order, or of at most `most` that are evenly spread."""
         count = int(plan.tiles.prod())
         taken = min(count, most or count)
+        # The threads share out the tiles or, if there is only one, the shards of the backbone's layers.
+        helped = run.each > 1 and taken == 1
 
         def encode(number: int) -> TileTokens:
             run.check_cancelled()
             with one_torch_thread():
                 tile = self.tiling.tile(plan, torch.tensor((2 * number + 1) * count // (2 * taken)))
                 pixels = self.scaled(self._resized(image, tile))
-                return self.located(self._cached_tokens(pixels, run), pixels, plan, tile)
+                return self.located(self._cached_tokens(pixels, run, helped), pixels, plan, tile)
 
         mapped = Run(threads=run.each).map if min(run.each, taken) > 1 else map
         yield from mapped(encode, range(taken))
@@ -112,19 +120,38 @@ class TokenEncoder:
         size = ((tile.high - tile.low) * self.tiling.patch).tolist()
         return functional.interpolate(part[None].permute(0, 3, 1, 2), size, mode="bicubic", antialias=True)
 
-    def _cached_tokens(self, pixels: Tensor, run: Run) -> Tensor:
+    def _cached_tokens(self, pixels: Tensor, run: Run, helped: bool) -> Tensor:
         """Rounded to half precision whether or not they are cached, so that the cache changes no result."""
         device = choose_device(run.device)
         precision = torch.bfloat16 if self.bfloat16 and has_fast_bfloat16() else torch.float32
         precision = torch.float16 if device.type == "cuda" else precision
+        precision = torch.int8 if self.int8 else precision
         key = sha256(self.backbone.digest + repr((self.depths, precision, pixels.shape)).encode())
         key.update(pixels.contiguous().numpy().data)
-        stored = run.cache.fetch(key.hexdigest(), partial(self._compute, pixels, device, precision))
+        stored = run.cache.fetch(key.hexdigest(), partial(self._compute, pixels, device, precision, helped))
         count = pixels.shape[2] * pixels.shape[3] // self.tiling.patch**2
         return torch.from_dlpack(np.frombuffer(stored, np.float16)).float().view(1 + count, -1)
 
-    def _compute(self, pixels: Tensor, device: torch.device, precision: torch.dtype) -> bytes:
-        taps, reduced = self.taps(device), precision != torch.float32
-        with torch.inference_mode(), torch.autocast(device.type, precision if reduced else None, reduced):
-            tokens = taps(pixels.to(device).expand(-1, 3, -1, -1))
+    def _shards(self, device: torch.device, helped: bool) -> int:
+        """How many parts the backbone's layers are cut into.
+
+        The rounding of floating-point products may depend on it, so it does not follow the threads. Integer
+        products are exact, and quicker in one piece.
+        """
+        return 2 if device.type == "cpu" and self.backbone.is_dinov2 and (helped or not self.int8) else 1
+
+    def _compute(self, pixels: Tensor, device: torch.device, precision: torch.dtype, helped: bool) -> bytes:
+        shards = self._shards(device, helped)
+        taps, computing = self.taps(device, shards), partial(_computing, device, precision)
+        with computing(), helper_thread(computing(), helped and shards > 1) as mapper:
+            tokens = taps(pixels.to(device).expand(-1, 3, -1, -1), mapper)
         return torch.cat(tokens, dim=1).half().cpu().numpy().tobytes()
+
+
+@contextmanager
+def _computing(device: torch.device, precision: torch.dtype) -> Iterator[None]:
+    """The settings under which a thread runs the backbone."""
+    reduced = precision in (torch.float16, torch.bfloat16)
+    autocast = torch.autocast(device.type, precision if reduced else None, reduced)
+    with one_torch_thread(), torch.inference_mode(), autocast:
+        yield

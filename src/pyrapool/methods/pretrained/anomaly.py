@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pyrapool.core.threads import Mapper
 from pyrapool.methods.pretrained.memory_bank import LeftOut, MemoryBank
 
 # The value of a place among the worst tokens that no token has filled. Real values are at least 0.
@@ -66,10 +67,10 @@ class AnomalyDetector(nn.Module):
         direction = self.flaw_direction.numpy()
         return AnomalyDetector(bank, direction, self.flaw_onset, self.flaw_gain, self.top_k, self.kept)
 
-    def forward(self, tokens: Tensor, left_out: LeftOut | None = None) -> Tensor:
-        """`left_out` takes some training images out of the search."""
+    def forward(self, tokens: Tensor, left_out: LeftOut | None = None, mapper: Mapper = map) -> Tensor:
+        """`left_out` takes some training images out of the search, which `mapper` may share among threads."""
         lean = (tokens @ self.flaw_direction - self.flaw_onset).relu()
-        return self.bank(tokens, left_out).relu() + self.flaw_gain * lean
+        return self.bank(tokens, left_out, mapper).relu() + self.flaw_gain * lean
 
     def empty(self) -> WorstTokens:
         """Returns the worst tokens before the first tile."""

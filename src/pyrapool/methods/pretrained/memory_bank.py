@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pyrapool.core.threads import Mapper
 from pyrapool.methods.pretrained.coreset import OwnedTokens
 
 
@@ -71,17 +72,24 @@ class MemoryBank(nn.Module):
         )
         return MemoryBank(entries, self.substitutes and substitutes, self.widths)
 
-    def forward(self, tokens: Tensor, left_out: LeftOut | None = None) -> Tensor:
-        """With `left_out`, and no entry left, the distance is 2."""
-        cosines, start = [], 0
-        for width in self.widths:
-            depth, start = slice(start, start + width), start + width
-            products = tokens[:, depth] @ self.keys[depth]
-            if left_out is not None:
-                products.masked_fill_(left_out.excluded, -width)
-                products = torch.cat(
-                    [products.amax(1, True), tokens[:, depth] @ left_out.substitutes[depth]], 1
-                )
-            # A layer-normed vector's squared length is its number of channels.
-            cosines.append(products.amax(1) / width)
-        return 1 - torch.stack(cosines).mean(0)
+    def forward(self, tokens: Tensor, left_out: LeftOut | None = None, mapper: Mapper = map) -> Tensor:
+        """With `left_out`, and no entry left, the distance is 2. `mapper` searches each half of the bank."""
+        queries = tokens.split(self.widths, 1)
+
+        def best_products(keys: Tensor, excluded: Tensor | None) -> Tensor:
+            """Depths x N."""
+            best = []
+            for query, entries in zip(queries, keys.split(self.widths), strict=True):
+                products = query @ entries
+                if excluded is not None:
+                    products.masked_fill_(excluded, -len(entries))
+                best.append(products.amax(1))
+            return torch.stack(best)
+
+        halves = self.keys.chunk(2, 1)
+        parts = list(zip(halves, left_out.excluded.chunk(2) if left_out else (None, None), strict=False))
+        if left_out and left_out.substitutes.numel():
+            parts.append((left_out.substitutes, None))
+        products = torch.stack(list(mapper(lambda part: best_products(*part), parts))).amax(0)
+        # A layer-normed vector's squared length is its number of channels.
+        return 1 - (products / torch.tensor(self.widths)[:, None]).mean(0)

@@ -6,6 +6,8 @@ image -> tiles -> tokens with positions -+-> class maps, pooled statistics -> cl
 """
 
 from collections.abc import Iterable
+from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from torch.nn import functional
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region
+from pyrapool.core.threads import Mapper, helper_thread
 from pyrapool.features.tiling import Plan, arranged
 from pyrapool.features.tokens import TileTokens, TokenEncoder
 from pyrapool.methods.pretrained.anomaly import AnomalyDetector, WorstTokens
@@ -148,9 +151,9 @@ class PretrainedNetwork(nn.Module):
             None if left_out is None or self.detector is None else self.detector.bank.left_out(left_out)
         )
         if self.overview is None:
-            return self.read(tiles, plan, region, state, held_out)
+            return self.read(tiles, plan, region, state, run, held_out)
         coarse, worst = self.overview(self.encoder, image, region, run, left_out)
-        maps, pooled, scores = self.read(tiles, plan, region, state._replace(overview=worst), held_out)
+        maps, pooled, scores = self.read(tiles, plan, region, state._replace(overview=worst), run, held_out)
         coarse = functional.interpolate(coarse[None, None], maps.anomaly.shape, mode="nearest-exact")[0, 0]
         return maps._replace(anomaly=maps.anomaly.maximum(coarse)), pooled, scores
 
@@ -160,19 +163,20 @@ class PretrainedNetwork(nn.Module):
         plan: Plan,
         region: Region,
         state: State,
+        run: Run,
         left_out: LeftOut | None = None,
     ) -> tuple[TokenMaps, Pooled, Scores | None]:
         """Runs `step` on each of the plan's tiles, from `state`, and then `finish`."""
         pieces, places = [], []
-        with one_torch_thread():
+        with one_torch_thread(), helper_thread(one_torch_thread(), run.each > 1) as mapper:
             for tile in tiles:
-                piece, state = self.step(state, tile, plan, left_out)
+                piece, state = self.step(state, tile, plan, left_out, mapper)
                 pieces.append(piece)
                 places.append(tile.places)
             maps = [
                 arranged(list(zip(parts, places, strict=True)), plan) for parts in zip(*pieces, strict=True)
             ]
-            return TokenMaps(*maps), *self.finish(state, torch.tensor(region))
+            return TokenMaps(*maps), *self.finish(state, torch.tensor(region), mapper)
 
     def locate(self, maps: TokenMaps, image: np.ndarray, region: Region, run: Run) -> Located | None:
         """Finds the objects, given the arguments and the maps of `forward`; `None` without that branch."""
@@ -186,7 +190,12 @@ class PretrainedNetwork(nn.Module):
         return State(self.pooling.empty(), probes, None if self.detector is None else self.detector.empty())
 
     def step(
-        self, state: State, tile: TileTokens, plan: Plan, left_out: LeftOut | None = None
+        self,
+        state: State,
+        tile: TileTokens,
+        plan: Plan,
+        left_out: LeftOut | None = None,
+        mapper: Mapper = map,
     ) -> tuple[TokenMaps, State]:
         """Returns the maps of one tile, and `state` with that tile. It is the body of ONNX's loop."""
         middle, last = self.pooling.whitening(tile.tokens)
@@ -194,7 +203,7 @@ class PretrainedNetwork(nn.Module):
         classes = middle[:, :0] if instances is None else instances.maps(middle)
         anomaly, worst = torch.zeros_like(middle[:, 0]), state.worst
         if self.detector is not None and worst is not None:
-            anomaly = self.detector(tile.tokens, left_out)
+            anomaly = self.detector(tile.tokens, left_out, mapper)
             worst = self.detector.merge(worst, anomaly, tile.tokens, tile.places.inside)
         locator = self.locator
         embedded = middle[:, :0] if locator is None or locator.tiling else locator.embed(tile.tokens)
@@ -204,8 +213,16 @@ class PretrainedNetwork(nn.Module):
             self.pooling(state.pooling, tile, (middle, last), plan), probes, worst, state.overview
         )
 
-    def finish(self, state: State, region: Tensor) -> tuple[Pooled, Scores | None]:
+    def finish(self, state: State, region: Tensor, mapper: Mapper = map) -> tuple[Pooled, Scores | None]:
         """Pools and scores an image once all its tiles are in `state`. `region` is xmin, ymin, xmax, ymax."""
+        if self.foreign is None:
+            return self._scored(state, region)
+        # The two take about equally long, so `mapper` may run them side by side.
+        jobs = partial(self._scored, state, region), partial(self.foreign, state.probes)
+        (pooled, scores), foreign = mapper(call, jobs)
+        return pooled, scores and scores._replace(foreign=foreign)
+
+    def _scored(self, state: State, region: Tensor) -> tuple[Pooled, Scores | None]:
         vectors = self.pooling.vectors(state.pooling, (region[2:] - region[:2]).float())
         pooled = Pooled(vectors, state.pooling.candidates[self.pooling.filled(state.pooling)], state)
         if self.head is None:
@@ -218,6 +235,4 @@ class PretrainedNetwork(nn.Module):
             scores = scores._replace(anomaly=scores.anomaly.maximum(coarse))
         if self.resemblance is not None and state.worst is not None:
             scores = scores._replace(resemblance=self.resemblance(state.worst.tokens))
-        if self.foreign is not None:
-            scores = scores._replace(foreign=self.foreign(state.probes))
         return pooled, scores

@@ -1,5 +1,7 @@
 """The direction in which flaws move a backbone's tokens, learned from drawn flaws on generated surfaces."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
@@ -20,7 +22,7 @@ def flaw_direction(encoder: TokenEncoder, run: Run) -> np.ndarray:
     It depends on the backbone alone, so the feature cache holds its tokens after the first training.
     """
     tiling = Tiling(encoder.tiling.patch, TOKENS**2, TOKENS**2)
-    plain = TokenEncoder(encoder.backbone, encoder.depths, tiling, (0.0, 1.0), encoder.bfloat16)
+    plain = replace(encoder, tiling=tiling, intensity=(0.0, 1.0))
     shift = np.mean(list(run.spread(_shift, plain, range(PAIRS), "Drawing flaws")), axis=0)
     return (shift / np.linalg.norm(shift) / len(shift) ** 0.5).astype(np.float32)
 
