@@ -16,7 +16,7 @@ from pyrapool.storage.model_file import load_model
 def export(model_file: Path, output: Path, verdict: bool) -> None:
     """Writes the model as an ONNX graph, with an image on which to test it."""
     require_extra("onnx", "onnx", "onnxruntime", "onnxscript")
-    from pyrapool.deploy.export import export_model
+    from pyrapool.deploy.export import computes_in_int8, export_model
 
     say("Exporting, and checking the result with ONNX Runtime.", stderr=True)
     model, run = load_model(model_file), terminal_run(device="cpu", keep_features=False)
@@ -26,6 +26,11 @@ def export(model_file: Path, output: Path, verdict: bool) -> None:
     elif model.inspects and not verdict:
         run.progress.notice(
             "The graph gives no verdict, and its probabilities call an unseen defect good. Add --verdict."
+        )
+    if computes_in_int8(model):
+        run.progress.notice(
+            "The model computes in int8, where ONNX Runtime and pyrapool round differently. A borderline "
+            "image may get another label or verdict from the graph. To avoid that, train with int8=false."
         )
     say(f"Wrote {output}. At several sizes, its probabilities are within {difference:.1g} of pyrapool's.")
     say(f"To test your own program: {files[0]} must give {files[1]}.")

@@ -22,7 +22,9 @@ from pyrapool.storage.atomic import check_destination, write_atomically, write_b
 from pyrapool.storage.sorting import encode_image
 from pyrapool.validation.calibration import probabilities
 
-TOLERANCE = 0.01
+# The largest difference in probability that a graph may have from its model. In int8, a difference in the
+# last digit tips some roundings, and those tip others, so two runtimes never agree exactly.
+TOLERANCE, INT8_TOLERANCE = 0.01, 0.1
 # Height, width and region of the images on which a graph is checked: tiny, a region, tiled, and ordinary.
 CHECKS = ((9, 21, None), (150, 200, Region(120, 30, 230, 75)), (120, 900, None), (180, 240, None))
 
@@ -54,6 +56,7 @@ def export_model(
 
     scalars = 4 if model.inspects else 2
     session, worst = open_session(graph.SerializeToString(), run.threads), 0.0
+    tolerance = INT8_TOLERANCE if computes_in_int8(model) else TOLERANCE
     for height, width, region in CHECKS:
         if (hidden := model.view.hidden) is not None:
             (height, width), region = hidden.shape, region and region._replace(xmin=0, ymin=0)
@@ -61,8 +64,8 @@ def export_model(
         *outputs, raw = session.run(
             None, {"image": pixels} | ({"region": np.array(region)} if region else {})
         )
-        worst = max(worst, _difference(model, Sample(pixels, region), outputs[:scalars], raw, run))
-        if not worst <= TOLERANCE:
+        worst = max(worst, _difference(model, Sample(pixels, region), outputs[:scalars], raw, tolerance, run))
+        if not worst <= tolerance:
             raise OutputError(
                 f"{path}: not written, since ONNX Runtime's result at {width} x {height} differs from "
                 "pyrapool's. Install the versions in constraints.txt, and export again."
@@ -79,12 +82,17 @@ def export_model(
         name.name: value.tolist()
         for name, value in zip(graph.graph.output, outputs[: 4 if verdict else 2], strict=False)
     }
-    write_atomically(answer, json.dumps(facts | {"tolerance": TOLERANCE}, indent=2).encode())
+    write_atomically(answer, json.dumps(facts | {"tolerance": tolerance}, indent=2).encode())
     return worst, (image, answer)
 
 
+def computes_in_int8(model: Model) -> bool:
+    """Tells whether the model's backbone, and so its graph's, computes in 8-bit integers."""
+    return isinstance(model.predictor, Pretrained) and model.predictor.encoder.int8
+
+
 def _exported(model: Model, verdict: bool) -> Model:
-    """The model as its graph is to compute it: in single precision."""
+    """The model as its graph is to compute it: never in bfloat16."""
     if model.method not in PIPELINES:
         raise SettingsError(
             f"A model of method '{model.method}' cannot be exported; only 'pretrained' and 'mspyrpool' "
@@ -104,20 +112,25 @@ def _exported(model: Model, verdict: bool) -> Model:
     return replace(model, predictor=replace(predictor, encoder=replace(predictor.encoder, bfloat16=False)))
 
 
-def _difference(model: Model, sample: Sample, outputs: list[np.ndarray], raw: np.ndarray, run: Run) -> float:
+def _difference(
+    model: Model, sample: Sample, outputs: list[np.ndarray], raw: np.ndarray, tolerance: float, run: Run
+) -> float:
     """The largest difference in probability from the model's; infinite if another output disagrees.
 
     A generated image is unknown to most models, which flattens its probabilities. So those that the raw
     scores would give are compared too.
     """
     expected, output = model.examine(sample, run)
-    others = [expected.novelty, expected.defect_score or 0][: len(outputs) - 1]
-    if not np.allclose(outputs[1:3], others, rtol=TOLERANCE, atol=5 * TOLERANCE):
-        return np.inf
     found, trusted = (
         probabilities(model.calibration.logits(x), model.multilabel) for x in (raw, output.scores.classes)
     )
-    differences = np.append(outputs[0] - expected.probabilities, found - trusted)
+    differences = found - trusted
+    # The outputs jump where an image turns foreign, so on that edge rounding decides them.
+    if output.scores.foreign is None or abs(output.scores.foreign[0]) > tolerance / 10:
+        others = [expected.novelty, expected.defect_score or 0][: len(outputs) - 1]
+        if not np.allclose(outputs[1:3], others, rtol=TOLERANCE, atol=5 * tolerance):
+            return np.inf
+        differences = np.append(differences, outputs[0] - expected.probabilities)
     return float(np.abs(np.nan_to_num(differences, nan=np.inf)).max())
 
 

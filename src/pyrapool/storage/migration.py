@@ -56,6 +56,7 @@ def _pretrained(pipeline: dict[str, Any], remembered: Any) -> dict[str, Any]:
         "encoder": _some(encoder, "kind", "backbone", "depths", "intensity", "bfloat16")
         | {
             "pixel_limit": 8.0,
+            "int8": False,
             "tiling": _some(tiling, "kind", "patch", min_tokens="least", max_tokens="most")
             | {"context": [16, 64] if tiling["context"] else [0, 0], "magnification": 1.0, **_TILING},
         },

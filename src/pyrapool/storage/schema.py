@@ -245,6 +245,7 @@ class TokenEncoder(FileRecord):
     intensity: Range
     bfloat16: bool
     pixel_limit: PositiveFloat
+    int8: bool
 
 
 class Whitening(FileRecord):

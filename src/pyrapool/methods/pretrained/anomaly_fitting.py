@@ -22,15 +22,14 @@ from pyrapool.methods.pretrained.synthetic_flaws import flaw_direction
 from pyrapool.nn.devices import one_torch_thread
 from pyrapool.validation.thresholds import find_outliers
 
-BANK_SIZE = 4096
 # The onset of the flaw term is this quantile of the lean of a typical good image's tokens.
 ONSET_QUANTILE = 0.99
 
 
 def fit_detector(
-    encoder: TokenEncoder, task: Task, run: Run, earlier: AnomalyDetector | None = None
+    encoder: TokenEncoder, task: Task, size: int, run: Run, earlier: AnomalyDetector | None = None
 ) -> AnomalyDetector | None:
-    """Returns a detector whose bank covers the task's good samples, or `None` if there is no good token.
+    """Returns a detector with at most `size` entries that cover the task's good samples, if there are any.
 
     In an update, the owners of `earlier`'s bank are rows of `task`, and the samples are its last rows.
     """
@@ -39,12 +38,12 @@ def fit_detector(
     first = len(task.groups) - len(task.samples)
     rows = np.flatnonzero(task.targets.signs[first:, task.good] > 0).tolist()
     direction = earlier.flaw_direction.numpy() if earlier else flaw_direction(encoder, run)
-    coreset, onsets = Coreset(BANK_SIZE, task.groups), []
+    coreset, onsets = Coreset(size, task.groups), []
     if earlier:
         for part in filter(None, (earlier.bank.entries, earlier.bank.substitutes)):
             coreset.add(*part)
     samples = [task.samples[row] for row in rows]
-    found = run.spread(_good_tokens, (encoder, direction), samples, "Filling the memory bank")
+    found = run.spread(_good_tokens, (encoder, direction, size), samples, "Filling the memory bank")
     with one_thread(), one_torch_thread():
         for (tokens, onset), row in zip(found, rows, strict=True):
             coreset.add(tokens, first + row)
@@ -56,12 +55,12 @@ def fit_detector(
 
 
 def fit_overview(
-    encoder: TokenEncoder, task: Task, run: Run, earlier: Overview | None = None
+    encoder: TokenEncoder, task: Task, size: int, run: Run, earlier: Overview | None = None
 ) -> Overview | None:
     """Does for the overview what `fit_detector` does for the tiles. Small images get none."""
     tiling = earlier.tiling if earlier else overview_tiling(encoder.tiling, task.sizes)
     detector = tiling and fit_detector(
-        replace(encoder, tiling=tiling), task, run, earlier.detector if earlier else None
+        replace(encoder, tiling=tiling), task, size, run, earlier.detector if earlier else None
     )
     return Overview(tiling, detector) if tiling and detector else None
 
@@ -126,11 +125,11 @@ def _scores(
 
 
 def _good_tokens(
-    shared: tuple[TokenEncoder, np.ndarray], sample: Sample, run: Run
+    shared: tuple[TokenEncoder, np.ndarray, int], sample: Sample, run: Run
 ) -> tuple[np.ndarray, float]:
     """The region's tokens, or a coreset of them if they are more than the bank holds; and their onset."""
-    (encoder, direction), (image, region) = shared, load_sample(sample)
-    coreset, leans = Coreset(BANK_SIZE, np.zeros(1, int)), []
+    (encoder, direction, size), (image, region) = shared, load_sample(sample)
+    coreset, leans = Coreset(size, np.zeros(1, int)), []
     with one_torch_thread():
         for tile in encoder.tiles(image, encoder.plan(image, region), run):
             tokens = tile.tokens[tile.places.inside]

@@ -18,8 +18,8 @@ from pyrapool.nn.devices import one_torch_thread
 
 # An image is probed at the tokens of a lattice with this many a side.
 LATTICE = 8
-# The reference holds this many tokens, from this many images of each training or update.
-REFERENCE_TOKENS, REFERENCE_IMAGES = 2048, 256
+# The reference's tokens come from this many images of each training or update.
+REFERENCE_IMAGES = 256
 # In cosine distance, for DINOv2: the threshold lies a margin above the median of held-out images. It is at
 # least the floor, and at most the ceiling unless some held-out image is above that.
 MARGIN, FLOOR, CEILING = 0.12, 0.35, 0.5
@@ -69,6 +69,7 @@ def fit_foreign_score(
     probes: RowFile,
     rows: np.ndarray,
     widths: tuple[int, ...],
+    size: int,
     task: Task,
     earlier: tuple[MemoryBank, np.ndarray] | None,
     run: Run,
@@ -78,6 +79,7 @@ def fit_foreign_score(
     Args:
         probes, rows: the probes of some training images, and their rows among the task's N.
         widths: the channels of each depth.
+        size: the most tokens in the reference.
         task: gives the labels and groups.
         earlier: in an update, the model's reference, and the held-out quantiles of the task's first rows.
         run: supplies the seed and the threads.
@@ -92,7 +94,7 @@ def fit_foreign_score(
     if earlier:
         pool = OwnedTokens.joined(pool, earlier[0].entries)
     # Random tokens, with as even a share as can be for each class.
-    kept = pool.take(targets.rows(pool.owners).rarest_first(run.random("reference"))[:REFERENCE_TOKENS])
+    kept = pool.take(targets.rows(pool.owners).rarest_first(run.random("reference"))[:size])
     unset = ForeignScore(MemoryBank(kept, None, widths), 0.0)
 
     def quantile(place: int) -> float:

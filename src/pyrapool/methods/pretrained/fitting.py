@@ -20,7 +20,7 @@ from pyrapool.methods.pretrained.memory_bank import MemoryBank
 from pyrapool.methods.pretrained.network import PretrainedNetwork
 from pyrapool.methods.pretrained.overview import Overview
 from pyrapool.methods.pretrained.predictor import Pretrained
-from pyrapool.methods.pretrained.scale import choose_scales, limited
+from pyrapool.methods.pretrained.scale import choose_scales, lightened, limited
 from pyrapool.methods.pretrained.settings import MAX_TOKENS, PretrainedSettings
 from pyrapool.nn.devices import choose_device
 from pyrapool.validation.out_of_fold import NO_FOLD
@@ -41,6 +41,7 @@ def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     tiling = Tiling(backbone.patch, settings.tokens, settings.tokens, context)
     depths = backbone.choose_depths(settings.depths)
     encoder = TokenEncoder(backbone, depths, tiling, round_range(*task.intensity), settings.bfloat16)
+    encoder = replace(encoder, int8=settings.int8 and backbone.is_dinov2)
     if task.detect:
         return _fit_to_detect(encoder, task, settings, run)
     scales = _scales(encoder, task, settings, run)
@@ -63,10 +64,13 @@ def update(earlier: Pretrained, kept: np.ndarray, task: Task, settings: Pretrain
         return bank.without(np.delete(exemplars.rows, kept)).renumbered(new_rows)
 
     if detector is not None:
-        detector = fit_detector(earlier.encoder, task, run, detector.with_bank(carried_over(detector.bank)))
+        detector = detector.with_bank(carried_over(detector.bank))
+        detector = fit_detector(earlier.encoder, task, settings.bank_size, run, detector)
     if (overview := earlier.overview) is not None:
         coarse = overview.detector.with_bank(carried_over(overview.detector.bank))
-        overview = fit_overview(earlier.encoder, task, run, Overview(overview.tiling, coarse))
+        overview = fit_overview(
+            earlier.encoder, task, settings.bank_size, run, Overview(overview.tiling, coarse)
+        )
     known = None
     if foreign is not None and exemplars.quantiles is not None:
         known = carried_over(foreign.reference), exemplars.quantiles[kept]
@@ -91,7 +95,7 @@ def _scales(
         encoder = replace(encoder, tiling=replace(encoder.tiling, magnification=magnification))
     # No cross-validation can show that shrinking is safe for a defect that nobody has seen.
     if settings.max_tokens or settings.smallest_defect or task.good is not None:
-        return {NO_FOLD: limited(encoder, settings.max_tokens or MAX_TOKENS)}
+        return {NO_FOLD: lightened(limited(encoder, settings.max_tokens or MAX_TOKENS), task, settings)}
     return choose_scales(encoder, task, settings, run)
 
 
@@ -116,7 +120,8 @@ def _fit_to_detect(encoder: TokenEncoder, task: Task, settings: PretrainedSettin
 
 def _fit_at(encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     pooling = fit_pooling(encoder, task, settings, run)
-    detector, overview = fit_detector(encoder, task, run), fit_overview(encoder, task, run)
+    detector = fit_detector(encoder, task, settings.bank_size, run)
+    overview = fit_overview(encoder, task, settings.bank_size, run)
     network = PretrainedNetwork(encoder, pooling, detector=detector, overview=overview)
     with Features(network, _zooms(encoder.tiling, task) if settings.views else ()) as features:
         return _finish(features, task, settings, run)
@@ -135,7 +140,7 @@ def _finish(
     if with_foreign:
         widths = predictor.encoder.widths()
         foreign, quantiles = fit_foreign_score(
-            features.probes, np.array(features.probed), widths, task, earlier, run
+            features.probes, np.array(features.probed), widths, settings.bank_size // 2, task, earlier, run
         )
         exemplars = replace(
             predictor.exemplars, quantiles=quantiles[predictor.exemplars.rows].astype(np.float32)

@@ -16,6 +16,7 @@ from pyrapool.methods.method import Task
 from pyrapool.methods.pretrained.extraction import Features, fit_pooling
 from pyrapool.methods.pretrained.learning import learn
 from pyrapool.methods.pretrained.network import PretrainedNetwork
+from pyrapool.methods.pretrained.overview import overview_tiling
 from pyrapool.methods.pretrained.settings import PretrainedSettings
 from pyrapool.validation.out_of_fold import NO_FOLD, scorable_folds
 
@@ -26,12 +27,28 @@ TRIAL_CLASSES, TRIAL_IMAGES_PER_CLASS = 12, 5
 # Bounds on a class's out-of-fold error probability. No finer scale is tried once every class is under the
 # first, nor if every class is under the second and the last step gained nothing.
 SETTLED, VISIBLE = 0.05, 0.4
+# The setting `preferred_tokens` is taken without a trial if images have under this many times as many.
+UNTRIED_REDUCTION = 8
+# The side, in tokens, of a tile under the setting `light_tiles`. In a larger one, attention costs more.
+LIGHT_TILE_SIDE = 16
 
 
 def limited(encoder: TokenEncoder, tokens: float) -> TokenEncoder:
     """Returns the encoder that shrinks images to at most this many tokens."""
     least = min(encoder.tiling.min_tokens, int(tokens))
     return replace(encoder, tiling=replace(encoder.tiling, min_tokens=least, max_tokens=int(tokens)))
+
+
+def lightened(encoder: TokenEncoder, task: Task, settings: PretrainedSettings) -> TokenEncoder:
+    """Applies the setting `light_tiles`, if the task's images are large at the encoder's scale.
+
+    Small tiles show a small flaw as well as large ones do, and a wide one less well. So they are used only
+    for images that are large enough for an overview. A detector, which has none, keeps its tiles.
+    """
+    if not settings.light_tiles or task.detect or overview_tiling(encoder.tiling, task.sizes) is None:
+        return encoder
+    tiling = replace(encoder.tiling, tile_side=LIGHT_TILE_SIDE, overlap=0)
+    return replace(encoder, tiling=tiling, depths=encoder.backbone.choose_depths(settings.depths, light=True))
 
 
 def _full_resolution(encoder: TokenEncoder, task: Task) -> TokenEncoder:
@@ -46,20 +63,25 @@ def choose_scales(
 ) -> dict[int, TokenEncoder]:
     """Returns the encoder of the final model, under `NO_FOLD`, and of each fold that chose a coarser one.
 
-    That is full resolution, unless images are large and cross-validation finds that fewer tokens do.
+    That is full resolution, unless images are large and cross-validation finds that fewer tokens do. The
+    setting `preferred_tokens` adds a first scale to try.
     """
     tokens, full = task.sizes.prod(axis=1) / encoder.tiling.patch**2, _full_resolution(encoder, task)
     large, coarsest = float(np.quantile(tokens, 0.9)), max(COARSEST, encoder.tiling.min_tokens)
     folds = [NO_FOLD, *scorable_folds(task.folds)]
-    if large < 2 * coarsest or len(folds) < 3:
+    steps = int(np.log2(large / coarsest) / 2 + 0.5) if large >= 2 * coarsest else 0
+    counts = [coarsest * (large / coarsest) ** (step / steps) for step in range(steps)]
+    if preferred := settings.preferred_tokens:
+        if large < UNTRIED_REDUCTION * preferred:
+            return {NO_FOLD: lightened(limited(encoder, preferred), task, settings)}
+        counts = [preferred, *(count for count in counts if count >= 2 * preferred)]
+    full = lightened(full, task, settings)
+    if not counts or len(folds) < 3:
         return {NO_FOLD: full}
-    steps = int(np.log2(large / coarsest) / 2 + 0.5)
-    scales = [limited(encoder, coarsest * (large / coarsest) ** (step / steps)) for step in range(steps)] + [
-        full
-    ]
+    scales = [*(lightened(limited(encoder, count), task, settings) for count in counts), full]
 
     def errors_at(scale: TokenEncoder, classes: np.ndarray) -> dict[int, np.ndarray]:
-        trial = _trial(task, classes, tokens > coarsest, run)
+        trial = _trial(task, classes, tokens > counts[0], run)
         with Features(PretrainedNetwork(scale, fit_pooling(scale, trial, settings, run))) as features:
             features.extract(trial, run)
             inner = learn(features, trial.targets, trial.folds, settings, run).inner_logits

@@ -40,6 +40,12 @@ class PretrainedSettings(Settings):
     max_tokens: Annotated[Tokens | None, OrNone] = Field(
         None, description="A larger image is shrunk to this many. By default, chosen by cross-validation."
     )
+    preferred_tokens: Annotated[Tokens | None, OrNone] = Field(
+        None, description="Shrink to this many, unless good parts or cross-validation call for more."
+    )
+    light_tiles: bool = Field(
+        False, description="Read large images in small tiles without overlap, and with fewer blocks."
+    )
     smallest_defect: Annotated[Annotated[float, Field(gt=0)] | None, OrNone] = Field(
         None, description="Its width in pixels. Images are shrunk as far as that allows, to save time."
     )
@@ -59,9 +65,21 @@ class PretrainedSettings(Settings):
     detection_steps: Annotated[int, Field(ge=1, le=10**6)] = Field(
         300, description="With --detect, the training steps of each head."
     )
+    bank_size: Annotated[int, Field(ge=16, le=2**16)] = Field(
+        4096, description="The most tokens in the memory bank. Half as many tell a foreign image."
+    )
     bfloat16: bool = Field(False, description="Compute in bfloat16 on a CPU that has it natively.")
+    int8: bool = Field(False, description="Run a DINOv2 in 8-bit integers, in training and prediction alike.")
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"tokens": 81, "max_tokens": 100, "views": False, "bfloat16": True}
+    "fast": {
+        "tokens": 64,
+        "preferred_tokens": 64,
+        "light_tiles": True,
+        "views": False,
+        "bank_size": 2048,
+        "bfloat16": True,
+        "int8": True,
+    }
 }

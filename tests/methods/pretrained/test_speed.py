@@ -1,0 +1,96 @@
+"""What the default method does to save time: a second thread for one image, and the preset `fast`."""
+
+from threading import get_ident
+
+import numpy as np
+import pytest
+import torch
+from skimage import data
+
+from pyrapool import Classifier, Sample, load
+from pyrapool.core.run import Run
+from pyrapool.features.weights import fetch_backbone
+from pyrapool.methods.pretrained import overview
+from pyrapool.nn.dinov2 import _Block
+
+
+@pytest.fixture(scope="module")
+def fast(tiny):
+    return {"preset": "fast", "backbone": tiny["backbone"]}
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_lone_small_image_takes_two_threads_and_gets_the_answer_of_a_batch(
+    int8, tiny, stripes, monkeypatch
+):
+    classifier = Classifier(int8=int8, views=False, good="down", **tiny).fit(*stripes(3))
+    samples, threads, attend = list(map(Sample, stripes(1, seed=1)[0])), set(), _Block._attend
+    together = list(classifier.model_.predict_each(samples, Run(threads=1)))
+    monkeypatch.setattr(_Block, "_attend", lambda *a: threads.add(get_ident()) or attend(*a))
+    for sample, expected in zip(samples, together, strict=True):
+        threads.clear()
+        (alone,) = classifier.model_.predict_each([sample], Run(threads=4))
+        assert len(threads) == 2
+        assert np.array_equal(alone.logits, expected.logits)
+        assert (alone.defect_score, alone.novelty) == (expected.defect_score, expected.novelty)
+
+
+@pytest.mark.parametrize("shards", [2, 3])
+def test_shards_give_the_tokens_of_whole_layers(shards, tiny):
+    backbone, pixels = fetch_backbone(tiny["backbone"]), torch.rand(1, 3, 24, 36)
+    (whole,), (sharded,) = (backbone.build((3,), shards=count)(pixels) for count in (1, shards))
+    assert torch.allclose(whole, sharded, atol=1e-4)
+
+
+def test_the_real_backbone_gives_nearly_the_same_tokens_in_int8(hub):
+    backbone, pixels = (
+        hub(),
+        torch.tensor(data.astronaut()[::4, ::4][:126, :126]).permute(2, 0, 1)[None] / 255,
+    )
+    (exact,), (rounded,) = (backbone.build((12,), int8)(pixels) for int8 in (False, True))
+    assert 1e-4 < 1 - torch.cosine_similarity(exact, rounded).mean() < 0.01
+
+
+def test_an_int8_model_has_its_own_cached_tokens_and_reloads(fast, stripes, tmp_path):
+    images, labels = stripes(4)
+    exact, rounded = (
+        Classifier(int8=int8, bfloat16=False, **fast).fit(images, labels) for int8 in (False, True)
+    )
+    assert not np.array_equal(exact.decision_function(images), rounded.decision_function(images))
+    rounded.save(tmp_path / "m")
+    fresh = stripes(3, seed=1)
+    assert load(tmp_path / "m").score(*fresh) == 1
+    assert np.array_equal(load(tmp_path / "m").predict_proba(fresh[0]), rounded.predict_proba(fresh[0]))
+
+
+def test_fast_shrinks_a_small_image_but_never_that_of_a_good_part(fast, flawed):
+    images, labels, _ = flawed(8, 64, 64)
+    assert Classifier(**fast).fit(images, labels).classify(images[:1])[0].shrunk
+    inspector = Classifier(good="sound", **fast).fit(images, labels)
+    assert not inspector.classify(images[:1])[0].shrunk
+    assert inspector.model_.predictor.encoder.tiling.overlap == 1
+
+
+@pytest.mark.parametrize("fine", [True, False])
+def test_fast_keeps_the_pixels_of_a_large_image_if_the_classes_need_them(fine, fast):
+    random, (y, x) = np.random.default_rng(0), np.mgrid[:100, :100]
+    waves = [np.sin(axis * (np.pi * 0.9 if fine else 0.3) + random.uniform(0, 6)) for axis in (x, y) * 10]
+    images = [0.5 + 0.2 * wave + random.normal(0, 0.1, x.shape) for wave in waves]
+    classifier = Classifier(**fast).fit(images[:16], [0, 1] * 8)
+    assert classifier.score(images[16:], [0, 1] * 2) == 1
+    assert classifier.classify(images[:1])[0].shrunk != fine
+
+
+def test_light_tiles_come_with_an_overview_and_stop_a_small_flaw(fast, flawed, monkeypatch):
+    monkeypatch.setattr(overview, "TOKENS", 100)
+    images, _, _ = flawed(16, 120, 160)
+    inspector = Classifier(good="sound", **fast).fit(images[1::2], ["sound"] * 8)
+    predictor = inspector.model_.predictor
+    assert predictor.overview is not None
+    assert (predictor.encoder.tiling.overlap, len(predictor.detector.bank.entries.owners)) == (0, 2048)
+    assert {prediction.verdict for prediction in inspector.classify(images[::2])} == {"fail"}
+
+
+def test_light_tiles_pass_through_two_thirds_of_the_blocks(hub):
+    assert hub().choose_depths(None, light=True) == (6, 8)
+    assert hub().choose_depths([12], light=True) == (12,)
