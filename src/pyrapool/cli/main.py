@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from pyrapool import __version__
+from pyrapool.cli.help import SectionedCommands
 from pyrapool.cli.options import (
     Boxes,
     Data,
@@ -32,7 +33,8 @@ from pyrapool.cli.process import as_a_command
 from pyrapool.methods import DEFAULT_METHOD, METHODS
 
 app = typer.Typer(
-    help="Classify images of any size, from few labels, on an ordinary CPU. Start with `pyrapool demo`.",
+    cls=SectionedCommands,
+    help="Inspect and classify images of any size, from few labels, on an ordinary CPU.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
