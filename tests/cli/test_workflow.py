@@ -155,3 +155,20 @@ def test_shrinking_is_announced(line, train, pyrapool):
 def test_a_folder_is_no_name_for_an_export(train, pyrapool):
     train("photos", "--set", "views=false")
     assert "Give a file name" in pyrapool("export", "m", "-o", ".")[2]
+
+
+def test_each_command_ends_with_a_next_step_that_stays_out_of_tables(train, pyrapool):
+    assert train("photos")[1].splitlines()[-1].startswith("Next: `pyrapool predict m FOLDER`")
+    steps = {
+        "predict m new": "pyrapool watch m FOLDER",
+        "predict m new --sort-into sorted": "pyrapool update m sorted -o NEW",
+        "evaluate m new": "pyrapool review m",
+        "explain m new/down/1.png -o why": "pyrapool update m DATA",
+        "review m": "pyrapool watch m FOLDER",
+        "info m --no-cycle-time": "pyrapool predict m FOLDER",
+        "update m new -o m2": "pyrapool evaluate m2 DATA --against m",
+    }
+    for command, step in steps.items():
+        _, out, err = pyrapool(*command.split())
+        assert step in err.splitlines()[-1]
+        assert "Next:" not in out

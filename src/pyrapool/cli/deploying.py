@@ -33,7 +33,7 @@ def export(model_file: Path, output: Path, verdict: bool) -> None:
             "image may get another label or verdict from the graph. To avoid that, train with int8=false."
         )
     say(f"Wrote {output}. At several sizes, its probabilities are within {difference:.1g} of pyrapool's.")
-    say(f"To test your own program: {files[0]} must give {files[1]}.")
+    say(f"\nNext: test your own program, in which {files[0]} must give {files[1]}.")
 
 
 def serve(

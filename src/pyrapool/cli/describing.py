@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from pyrapool.cli import next_steps
 from pyrapool.cli.cycle_time import show_cycle_time
 from pyrapool.cli.figures import show_classes, show_estimate, show_thresholds
 from pyrapool.cli.terminal import say, show_table
@@ -39,6 +40,7 @@ def show_model(path: Path, as_json: bool, timed: Run | None) -> None:
         show_table(["chosen in training", "value"], summary["learned"].items(), 2)
     if timed:
         show_cycle_time(model, timed)
+    next_steps.after_info(model, path)
 
 
 def review(path: Path, **changes: Any) -> None:
@@ -51,6 +53,7 @@ def review(path: Path, **changes: Any) -> None:
             say(f"Stored in {path}.")
     show_estimate(model)
     show_thresholds(model)
+    next_steps.after_review(path)
 
 
 def show_cache(clear: bool) -> None:

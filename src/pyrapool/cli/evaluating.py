@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from pyrapool.cli import next_steps
 from pyrapool.cli.figures import show_assessment
 from pyrapool.cli.reading import Reading
 from pyrapool.cli.terminal import say, show_table
@@ -55,6 +56,7 @@ def evaluate(
             )
         if len(rows) > CHANGES_SHOWN:
             say("... and more; --json lists them all.")
+    next_steps.after_evaluation(model_file, report)
 
 
 def _summary(old: Assessment) -> str:

@@ -4,6 +4,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+from pyrapool.cli import next_steps
 from pyrapool.cli.tables import check_table_destination, write_table
 from pyrapool.cli.terminal import say
 from pyrapool.core.errors import DataError
@@ -46,3 +47,4 @@ def explain(
     write_table(table, names, run.map(row, range(len(samples)), "Explaining"))
     caveats.announce(run)
     say(f"Wrote {table} and the images that it lists.", stderr=True)
+    next_steps.after_explanation(model_file)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pyrapool.cli import next_steps
 from pyrapool.cli.tables import check_table_destination, write_table
 from pyrapool.core.errors import DataError, SettingsError
 from pyrapool.core.run import Run
@@ -58,3 +59,4 @@ def predict(
             yield cells(model, sample, result) | {"vote": voting(sample, result) or ""}
 
     write_table(output, columns(model, samples, scores) + ["vote"] * bool(vote), rows())
+    next_steps.after_prediction(model_file, sort_into, bool(pick))

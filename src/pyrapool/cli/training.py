@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pyrapool.classifier import Classifier, load
+from pyrapool.cli import next_steps
 from pyrapool.cli.cycle_time import show_cycle_time
 from pyrapool.cli.figures import (
     show_assessment,
@@ -14,15 +15,14 @@ from pyrapool.cli.figures import (
     show_estimate,
 )
 from pyrapool.cli.reading import Reading
-from pyrapool.cli.terminal import command_line, say, terminal_run
+from pyrapool.cli.terminal import say, terminal_run
 from pyrapool.core.errors import OutputError, SettingsError
 from pyrapool.core.sample import Sample
 from pyrapool.data import held_out_part
 from pyrapool.data.messages import counted
 from pyrapool.data.objects import has_objects
-from pyrapool.inference.model import Model
 from pyrapool.methods import get_method
-from pyrapool.report.assessment import Assessment, cross_validation, evaluate
+from pyrapool.report.assessment import cross_validation, evaluate
 from pyrapool.report.decisions import held_out_decisions
 from pyrapool.report.page import check_report_destination, write_report
 from pyrapool.report.wording import describe_classes
@@ -107,7 +107,7 @@ def train(
     if not brief:
         show_cycle_time(model, run)
     if advise:
-        say(f"\nNext: {_next_step(model, output, assessment)}")
+        next_steps.after_training(model, output, assessment)
 
 
 def update(model_file: Path, data: Reading, output: Path, **options: Any) -> None:
@@ -127,17 +127,4 @@ def update(model_file: Path, data: Reading, output: Path, **options: Any) -> Non
         say(f"New: {', '.join(added)}.")
     show_classes(model)
     show_choices(model, held_out_decisions(model))
-
-
-def _next_step(model: Model, output: Path, assessment: Assessment | None) -> str:
-    predict, evaluate = (command_line(["pyrapool", name, output]) for name in ("predict", "evaluate"))
-    if model.detection:
-        return f"`{command_line(['pyrapool', 'detect', output])} FOLDER` finds and measures objects."
-    if assessment is None or (assessment.chance_warning and assessment.chance_warning.unusable):
-        return "add images, and train again."
-    if assessment.decisions and not assessment.decisions.missed_defects.total:
-        return (
-            f"measure missed defects with `{evaluate} DATA`, where DATA has a subfolder of defective parts. "
-            f"`{predict} FOLDER` inspects new parts."
-        )
-    return f"`{predict} FOLDER` {'inspects new parts' if model.inspects else 'classifies new images'}."
+    next_steps.after_update(output, model_file)
