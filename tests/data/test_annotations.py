@@ -218,8 +218,10 @@ def test_yolos_training_part_never_stands_in_for_a_lost_one(put, heard):
     assert held_out_part(path) is None
     with pytest.raises(DataError, match="no part 'test'"):
         read_dataset(path, part="test", notice=heard)
-    with pytest.raises(DataError, match="only one class of boxes, 'dent'"):
+    with pytest.raises(DataError, match=r"only one class of boxes, 'dent'.*--detect"):
         read_dataset(path, notice=heard)
+    (sample,) = read_dataset(path, detect=True, notice=heard).samples
+    assert sample.region is None and [each.label for each in sample.objects] == ["dent"]
 
 
 def test_label_studios_yolo_export_has_its_own_numbers_and_names(put, heard):

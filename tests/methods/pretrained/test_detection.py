@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 
 from pyrapool import Annotation, Classifier, Region, Sample, load
-from pyrapool.core.detection import boxes_of
+from pyrapool.core.detection import Detection, GroundTruth, boxes_of
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.run import Run
 from pyrapool.data.objects import ground_truth
 from pyrapool.deploy.export import export_model, open_session
+from pyrapool.features.tiling import Tiling
 from pyrapool.methods.pretrained.detection.decoding import decode_boxes, decode_masks
+from pyrapool.methods.pretrained.detection.scale import detection_tiling
 from pyrapool.validation.detection_metrics import detection_figures
 
 QUICK = {"detect": True, "detection_views": 24, "detection_steps": 60, "threads": 1}
@@ -93,3 +95,12 @@ def test_the_last_step_on_the_exported_maps_gives_the_same_objects(kind, request
     )
     assert len(found) >= 10 and [each.label for each in found] == [each.label for each in expected]
     assert np.allclose(boxes_of(found) + corner, boxes_of(expected), atol=0.1)
+
+
+def test_large_objects_are_shrunk_but_a_long_thin_one_is_not():
+    def magnification(mask):
+        truth = GroundTruth((Detection(0, 1, (0, 0, 300, 300), mask),))
+        return detection_tiling(Tiling(14, 196, 10**6), [truth]).magnification
+
+    assert magnification(None) == magnification(np.ones((300, 300), bool)) < 0.2
+    assert magnification(abs(np.subtract(*np.mgrid[:300, :300])) < 2) == 1

@@ -5,18 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyrapool.core.boxes import box_areas
-from pyrapool.core.detection import GroundTruth, boxes_of
+from pyrapool.core.detection import Detection, GroundTruth
 from pyrapool.features.tiling import Tiling
 
 # The side, in tokens, that small objects are to keep.
 SMALL_TOKENS = 1.5
+# A thin object counts as no larger than this many times its width.
+WIDTHS = 4
 
 
 def detection_tiling(tiling: Tiling, truths: Sequence[GroundTruth]) -> Tiling:
     """Returns `tiling`, shrinking images as far as the smallest tenth of any class's objects allows."""
     objects = [each for truth in truths for each in truth.objects]
-    sides, labels = box_areas(boxes_of(objects)) ** 0.5, np.array([each.label for each in objects])
+    sides, labels = np.array([_side(each) for each in objects]), np.array([each.label for each in objects])
     small = min(np.quantile(sides[labels == label], 0.1) for label in np.unique(labels))
     half_octaves = np.round(2 * np.log2(SMALL_TOKENS * tiling.patch / small))
     return replace(tiling, magnification=min(float(2 ** (half_octaves / 2)), 1.0))
+
+
+def _side(each: Detection) -> float:
+    """The side of a square as large as its box; less for a thin object, such as a crack."""
+    sides = np.subtract(each.box[2:], each.box[:2])
+    width = sides.min()
+    if each.mask is not None:
+        padded = np.pad(each.mask, 1)
+        perimeter = sum(np.count_nonzero(np.diff(padded, axis=axis)) for axis in (0, 1))
+        width = 2 * np.count_nonzero(padded) / perimeter
+    return float(min(sides.prod() ** 0.5, WIDTHS * width))
