@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,13 @@ import pytest
 from hypothesis import settings
 
 from benchmarks.timing import in_background
-from pyrapool import Classifier
+from pyrapool import Annotation, Classifier, Region
 from pyrapool.cli.main import main
+from pyrapool.core.detection import Detection, connected_parts
 from pyrapool.core.errors import WeightsError
+from pyrapool.data import load_sample
+from pyrapool.methods.pretrained.predictor import Pretrained
+from pyrapool.storage.model_file import save_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -132,6 +137,56 @@ def flawed():
         return list(images), ["flaw", "sound"] * (count // 2), places
 
     return make
+
+
+@pytest.fixture(scope="session")
+def surface():
+    """Makes a grainy surface with marks, given as boxes: black cracks, white pits and grey stains."""
+
+    def make(seed=0, **marks):
+        pixels = np.random.default_rng(seed).normal(120, 6, (48, 96)).astype(np.uint8)
+        for name, boxes in marks.items():
+            for box in boxes:
+                Region(*box).cut(pixels)[:] = {"crack": 0, "pit": 255, "stain": 30}[name]
+        return pixels
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def untaught_detectors(tiny, surface):
+    """Models of cracks and pits, with a memory bank and without. Their heads have learned nothing."""
+    marks = {"crack": Region(10, 10, 40, 13), "pit": Region(60, 30, 66, 36)}
+    images = [surface(seed, **{name: [box] for name, box in marks.items()}) for seed in range(3)]
+    objects = [[Annotation(name, box, np.ones((48, 96), bool)) for name, box in marks.items()]] * 3
+    options = tiny | {"detect": True, "detection_views": 0, "detection_steps": 1, "threads": 1}
+    with pytest.warns(UserWarning):
+        good = [surface(seed) for seed in range(3, 13)]
+        return [
+            Classifier(**options).fit(images + more, objects + [[]] * len(more), range(3 + len(more))).model_
+            for more in (good, [])
+        ]
+
+
+@pytest.fixture
+def detectors(untaught_detectors, monkeypatch, tmp_path):
+    """The files of those models, made to find exactly the black and the white pixels. A speck is faint."""
+    infer = Pretrained.infer
+
+    def exactly(predictor, sample, run):
+        output, pixels = infer(predictor, sample, run), load_sample(sample)[0]
+        found = [
+            Detection(column, 0.9 if mask.sum() > 4 else 0.2, box, mask)
+            for column, level in zip(predictor.locator.columns, (0, 1), strict=True)
+            for box, mask in connected_parts(np.atleast_3d(pixels)[..., 0] == level)
+        ]
+        return output._replace(detections=tuple(found))
+
+    monkeypatch.setattr(Pretrained, "infer", exactly)
+    paths = tmp_path / "bank.pyra", tmp_path / "no-bank.pyra"
+    for model, path in zip(untaught_detectors, paths, strict=True):
+        save_model(replace(model, detection=replace(model.detection, min_confidence=0.5)), path)
+    return paths
 
 
 @pytest.fixture(scope="session")

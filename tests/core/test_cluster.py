@@ -4,6 +4,7 @@ import time
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from PIL import Image
 
 from pyrapool import Classifier, PyrapoolError, Sample
 from pyrapool.core.cluster import DaskCluster
@@ -33,6 +34,15 @@ def test_predictions_survive_the_loss_of_a_worker(cluster, pretrained, stripes):
         if len(found) == 10:
             next(iter(cluster.workers.values())).process.process.kill()
     assert np.array_equal(found, pretrained.predict_proba(images))
+
+
+def test_findings_and_their_files_are_those_of_a_local_run(cluster, pretrained, stripes, pyrapool, tmp_path):
+    pretrained.save(tmp_path / "m")
+    Image.fromarray(stripes(1, seed=1)[0][0]).save(tmp_path / "a.png")
+    command = ["detect", tmp_path / "m", tmp_path / "a.png", "--masks", tmp_path / "masks"]
+    status, rows, _ = pyrapool(*command, "--scheduler", cluster.scheduler_address)
+    assert (status, ",across," in rows) == (0, True)
+    assert pyrapool(*command)[1] == rows  # Another mask would have got another name.
 
 
 def test_the_work_is_shared_and_outlives_every_worker_while_the_reader_is_paused(cluster):

@@ -5,16 +5,21 @@ import shutil
 import subprocess
 from base64 import b64decode
 from io import BytesIO
+from threading import Thread
 
 import numpy as np
 import pytest
+import uvicorn
 from PIL import Image
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
-from pyrapool import Classifier, Sample
-from pyrapool.core.run import Run
+from pyrapool import Annotation, Classifier, Region, Sample, load
+from pyrapool.core.run import Progress, Run
+from pyrapool.deploy.gate import Limits
+from pyrapool.deploy.live_model import LiveModel
+from pyrapool.deploy.service import listen, make_app
 from pyrapool.report.assessment import evaluate
 from pyrapool.report.images import embed_images
 from pyrapool.report.page import write_report
@@ -181,3 +186,40 @@ def test_the_drop_page(browser, background, inspector, flawed, tmp_path):
         wait_for("#summary", "2 files: 1 fail, 1 pass")
         assert all(image.get_property("naturalWidth") == 48 for image in find(browser, ".card img"))
     browser.get_log("browser")
+
+
+def test_a_detectors_report_shows_what_was_missed_and_what_was_false(browser, show, detectors, surface):
+    crack, pit = Region(10, 8, 50, 11), Region(70, 30, 76, 36)
+    samples = [
+        Sample(surface(1, crack=[crack]), labels=("crack",), name=name, objects=objects)
+        for name, objects in {
+            "right": (Annotation("crack", crack),),
+            "more": (Annotation("crack", crack), Annotation("pit", pit)),
+            "none": (),
+        }.items()
+    ]
+    show(evaluate(load(detectors[0]).model_, samples, Run()))
+    ((missed,), (false,)) = (texts(browser, f"#{name} figcaption") for name in ("missed", "spurious"))
+    assert ("1 missed\nmore" in missed, "1 false\nnone" in false) == (True, True)
+    assert [each.get_attribute("title") for each in find(browser, "#missed .layers")] == [
+        "Findings",
+        "Annotations",
+    ]
+    assert texts(browser, ".main b")[0] == "50.0%"
+
+
+def test_the_drop_page_draws_findings(browser, detectors, surface, tmp_path):
+    load(detectors[0]).set_rules(mm_per_pixel=0.1).save(detectors[0])
+    Image.fromarray(surface(1, crack=[(10, 8, 41, 11), (10, 30, 30, 33)])).save(tmp_path / "a.png")
+    app = make_app(LiveModel(detectors[0], Progress()), Limits(), Run(), id)
+    server, listener = uvicorn.Server(uvicorn.Config(app, log_level="error")), listen("127.0.0.1", 0)
+    (thread := Thread(target=server.run, args=([listener],))).start()
+    try:
+        browser.get(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        find(browser, "#file")[0].send_keys(str(tmp_path / "a.png"))
+        (card,) = WebDriverWait(browser, 60).until(lambda _: texts(browser, ".card figcaption"))
+        assert card.startswith("fail\n2 \N{MULTIPLICATION SIGN} crack, the longest 3.1 mm")
+        assert find(browser, ".card img")[0].get_property("naturalWidth") == 800
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -7,13 +7,15 @@ from typing import Any
 
 from pyrapool.cli import next_steps
 from pyrapool.cli.cycle_time import show_cycle_time
-from pyrapool.cli.figures import show_classes, show_estimate, show_thresholds
-from pyrapool.cli.terminal import say, show_table
+from pyrapool.cli.figures import show_classes, show_detection_classes, show_estimate, show_thresholds
+from pyrapool.cli.terminal import TerminalProgress, say, show_table
 from pyrapool.core.run import Run
 from pyrapool.inference.cycle_time import cycle_seconds
 from pyrapool.inference.model import Model
+from pyrapool.inference.rules_file import with_rules
 from pyrapool.methods import DEFAULT_METHOD, METHODS, get_method
 from pyrapool.report.decisions import held_out_decisions, inspection_json, review_table
+from pyrapool.report.findings import detection_json
 from pyrapool.report.wording import describe_classes
 from pyrapool.storage.cache import FeatureCache
 from pyrapool.storage.locking import sole_writer
@@ -30,7 +32,7 @@ def show_model(path: Path, as_json: bool, timed: Run | None) -> None:
         return
     say(f"{path}: method {model.method}, seed {model.seed}, trained on {summary['samples']:,} images.")
     show_estimate(model, "" if model.good is None else f"It knows {describe_classes(model)}.")
-    show_classes(model)
+    show_detection_classes(model) if model.detects else show_classes(model)
     show_thresholds(model)
     planes = {key: summary[key] for key in ("channels", "projection") if summary[key]}
     show_table(
@@ -43,11 +45,13 @@ def show_model(path: Path, as_json: bool, timed: Run | None) -> None:
     next_steps.after_info(model, path)
 
 
-def review(path: Path, **changes: Any) -> None:
-    """Prints what each threshold would decide, after storing any of the policy's `changes`."""
-    storing = any(value is not None for value in changes.values())
+def review(path: Path, rules: Path | None = None, **changes: Any) -> None:
+    """Prints what each threshold would decide, after storing a rules file or the policy's other `changes`."""
+    storing = any(value is not None for value in (rules, *changes.values()))
     with sole_writer(path) if storing else nullcontext():
         model = load_model(path).with_policy(**changes)
+        if rules:
+            model = with_rules(model, rules, TerminalProgress().notice)
         if storing:
             save_model(model, path)
             say(f"Stored in {path}.")
@@ -94,7 +98,9 @@ def _summary(model: Model) -> dict[str, Any]:
     table = review_table(model, model.held_out_outcomes(), decisions)
     # `missed_defects` and `false_rejects` are the chosen rates here, so the measured ones go one level down.
     held_out = decisions and inspection_json(model, decisions)
-    return model.describe() | {"review": [row._asdict() for row in table], "held_out": held_out}
+    detection = detection_json(model, model.detection_figures)
+    review = [row._asdict() for row in table]
+    return model.describe() | {"review": review, "held_out": held_out, "detection": detection}
 
 
 def _typed(value: Any) -> str:

@@ -8,6 +8,7 @@ from pyrapool.cli.figures import show_assessment
 from pyrapool.cli.reading import Reading
 from pyrapool.cli.terminal import say, show_table
 from pyrapool.core.run import Run
+from pyrapool.data.names import is_good
 from pyrapool.inference.rows import describe_sample
 from pyrapool.report import assessment as assessing
 from pyrapool.report.assessment import Assessment
@@ -36,7 +37,10 @@ def evaluate(
         old_model = old_model.with_policy(good=model.policy.good)
     if report:
         check_report_destination(report)
-    dataset = data._replace(good=model.policy.good).read(part, run, adding=good is None)
+    # A detector that was trained with --no-good has a class of objects that is named good.
+    no_good = model.policy.good is None and any(map(is_good, model.classes))
+    data = data._replace(good=model.policy.good, detect=model.detects, no_good=no_good)
+    dataset = data.read(part, run, adding=good is None)
     new = assessing.evaluate(model, dataset.samples, run, skip_unreadable)
     old = assessing.evaluate(old_model, new.samples, run) if old_model else None
     changes = _changes(new, old) if old else {}
@@ -62,17 +66,23 @@ def evaluate(
 def _summary(old: Assessment) -> str:
     if old.decisions:
         missed, rejected = fraction(old.decisions.missed_defects), fraction(old.decisions.false_rejects)
-        return f"with missed defects {missed} and false rejects {rejected}"
+        found = old.comparison and old.comparison.figures
+        precision = f"mAP {percent(found.map50)}, " if found else ""
+        return f"with {precision}missed defects {missed} and false rejects {rejected}"
     before = percent(old.figures.mean_per_class_accuracy or old.figures.map_area or 0)
     return f"which scores {before} on the classes that it knows"
 
 
 def _changes(new: Assessment, old: Assessment) -> dict[str, list[dict[str, str]]]:
     def answer(each: Assessment, row: int) -> str:
-        if not each.model.inspects or each.decisions is None:
+        if not each.model.gives_verdicts or each.decisions is None:
             return each.predicted(row)
         verdict = each.decisions.verdict(row)
-        return verdict if new.model.inspects == old.model.inspects else f"{each.predicted(row)} ({verdict})"
+        return (
+            verdict
+            if new.model.gives_verdicts == old.model.gives_verdicts
+            else f"{each.predicted(row)} ({verdict})"
+        )
 
     def entry(row: int) -> dict[str, str]:
         sample = new.samples[row]

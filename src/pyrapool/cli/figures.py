@@ -6,18 +6,22 @@ from pyrapool.cli.terminal import say, show_table
 from pyrapool.data.messages import counted, examples
 from pyrapool.inference.model import Model
 from pyrapool.inference.rows import describe_sample
+from pyrapool.inference.rules import Rule
 from pyrapool.inference.verdicts import VERDICTS, threshold_caveat, why_no_verdict
 from pyrapool.report.assessment import Assessment
 from pyrapool.report.decisions import Decisions, held_out_decisions, review_table
 from pyrapool.report.wording import (
+    RULES_APPLY,
     ChanceWarning,
     describe_choice,
+    detection_headlines,
     fraction,
     headlines,
     held_out_warning,
     interval_text,
 )
 from pyrapool.validation.detection import DetectionValidation
+from pyrapool.validation.detection_metrics import DetectionFigures
 from pyrapool.validation.inspection_metrics import Rate
 from pyrapool.validation.metrics import percent
 from pyrapool.validation.outcomes import Decided
@@ -65,10 +69,14 @@ def _detection_lines(detection: DetectionValidation) -> str:
 
 def show_detection_classes(model: Model) -> None:
     """Prints the held-out average precision of each class of objects, if there are several."""
-    if model.detection and (figures := model.detection.figures):
+    _show_average_precisions(model, model.detection_figures, "held-out AP at IoU 0.5")
+
+
+def _show_average_precisions(model: Model, figures: DetectionFigures | None, heading: str) -> None:
+    if figures:
         pairs = zip(model.classes, figures.per_class, strict=True)
         if len(rows := [(name, percent(value)) for name, value in pairs if value is not None]) > 1:
-            show_table(["class", "held-out AP at IoU 0.5"], rows)
+            show_table(["class", heading], rows)
 
 
 def show_thresholds(model: Model) -> None:
@@ -77,8 +85,29 @@ def show_thresholds(model: Model) -> None:
     if caveat := threshold_caveat(model) or why_no_verdict(model):
         say(caveat, style="yellow")
     show_choices(model, decisions)
-    if model.estimate is not None:
+    if model.estimate is not None and not model.detects:
         _show_review_table(model, review_table(model, model.held_out_outcomes(), decisions))
+    _show_rules(model)
+
+
+def _show_rules(model: Model) -> None:
+    if scale := model.policy.mm_per_pixel:
+        say(f"\nOne pixel is {scale:g} mm.")
+    if not model.policy.rules:
+        if model.detects:
+            say("\nAny finding fails a part. `pyrapool review --rules FILE` can allow small ones, or a few.")
+        return
+    rules = {rule.label: rule for rule in model.policy.rules}
+    rows = [
+        [
+            rule.label,
+            f"{rule.ignore_below:g} {rule.unit}" if rule.ignore_below else "none",
+            "any" if rule.max_count is None else rule.max_count,
+        ]
+        for rule in (rules.get(name, Rule(name)) for name in model.classes if name != model.policy.good)
+    ]
+    show_table(["class", "ignored below", "most allowed"], rows)
+    say("The held-out figures are without these rules. `pyrapool evaluate` applies them.")
 
 
 def show_choices(model: Model, decisions: Decisions | None) -> None:
@@ -101,7 +130,12 @@ def show_assessment(assessment: Assessment, details: bool = True) -> None:
     result, decisions = assessment.figures, assessment.decisions
     if decisions:
         _show_headlines(decisions, held_out=False)
-    if assessment.model.multilabel:
+    if assessment.comparison:
+        for line in detection_headlines(assessment.model, assessment.comparison.figures):
+            say(str(line), style="bold")
+        if assessment.model.policy.rules:
+            say(RULES_APPLY)
+    elif assessment.model.multilabel:
         old, new = percent(result.map_voc2007), percent(result.map_area)
         say(f"mAP: {old} by VOC 2007's rule, {new} by the area rule", style="bold")
         right = percent(assessment.outcomes.decided(0).accuracy)
@@ -132,7 +166,10 @@ def show_assessment(assessment: Assessment, details: bool = True) -> None:
 def show_details(assessment: Assessment) -> None:
     """Prints the tables: thresholds, classes, escapes, confusions and likely label errors."""
     show_choices(assessment.model, assessment.decisions)
-    _show_class_figures(assessment)
+    if assessment.comparison:
+        _show_average_precisions(assessment.model, assessment.comparison.figures, "AP at IoU 0.5")
+    if not (assessment.comparison and assessment.model.multilabel):
+        _show_class_figures(assessment)
     _show_escapes(assessment)
     if not assessment.measures_labels:
         return
@@ -173,7 +210,7 @@ def _show_class_figures(assessment: Assessment) -> None:
     if assessment.measures_labels:
         columns |= {"recall": "recall", "precision": "precision"}
     counts: dict[str, list[int]] = {name: [each.samples] for name, each in figures.items()}
-    verdicts = (VERDICTS if model.inspects else ("labelled good",)) if assessment.decisions else ()
+    verdicts = (VERDICTS if model.gives_verdicts else ("labelled good",)) if assessment.decisions else ()
     for name, by_verdict in assessment.rows_by_verdict().items():
         counts[name] = [sum(map(len, by_verdict)), *map(len, by_verdict[: len(verdicts)])]
     rows = [
@@ -184,7 +221,7 @@ def _show_class_figures(assessment: Assessment) -> None:
 
 
 def _show_escapes(assessment: Assessment) -> None:
-    escapes, scored = assessment.escapes(), assessment.model.inspects
+    escapes, scored = assessment.escapes(), assessment.model.gives_verdicts
     rows = [
         _named(assessment, row) + [f"{assessment.defect_scores[row]:.2f}"] * scored
         for row in escapes[:ESCAPES_SHOWN]

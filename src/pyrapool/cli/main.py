@@ -27,6 +27,7 @@ from pyrapool.cli.options import (
     ReviewBelow,
     Scheduler,
     Skip,
+    Stride,
     Threads,
 )
 from pyrapool.cli.process import as_a_command
@@ -156,7 +157,7 @@ def predict(
     pick: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Keep only the N images most worth labelling.")
     ] = None,
-    stride: Annotated[int, typer.Option(min=1, metavar="N", help="Of a video, take every Nth frame.")] = 1,
+    stride: Stride = 1,
     vote: Annotated[
         int | None,
         typer.Option(
@@ -175,6 +176,43 @@ def predict(
     shown = bool(output or pick) or not sys.stdout.isatty()
     run = terminal.terminal_run(threads, device, scheduler, show_tasks=shown, keep_features=False)
     predicting.predict(model, inputs, images, scores, output, sort_into, pick, stride, vote, run)
+
+
+@app.command()
+def detect(
+    model: ModelFile,
+    inputs: Inputs,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="CSV, or COCO if .json.  [default: standard output]"
+        ),
+    ] = None,
+    min_confidence: Annotated[
+        float | None,
+        typer.Option(
+            metavar="P", help="List the findings from here on. It moves no verdict.  [default: the model's]"
+        ),
+    ] = None,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write each image with its findings outlined.")
+    ] = None,
+    masks: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write a PNG that is white where something was found."),
+    ] = None,
+    stride: Stride = 1,
+    images: Images = None,
+    threads: Threads = None,
+    device: Device = "auto",
+    scheduler: Scheduler = None,
+) -> None:
+    """Find and measure defects, and write a CSV row for each."""
+    from pyrapool.cli import detecting, terminal
+
+    shown = bool(output) or not sys.stdout.isatty()
+    run = terminal.terminal_run(threads, device, scheduler, show_tasks=shown, keep_features=False)
+    detecting.detect(model, inputs, images, output, min_confidence, draw, masks, stride, run)
 
 
 @app.command()
@@ -255,12 +293,23 @@ def review(
     missed_defects: MissedDefects = None,
     false_alarms: FalseAlarms = None,
     good: Good = None,
+    mm_per_pixel: Annotated[
+        float | None, typer.Option(metavar="X", help="Store the scale, so that sizes are also given in mm.")
+    ] = None,
+    rules: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Store acceptance rules: a table of label, ignore_below, max_count."
+        ),
+    ] = None,
 ) -> None:
-    """Show what each threshold would decide, or store one in the model."""
+    """Show what each threshold would decide; store one, a scale or rules in the model."""
     from pyrapool.cli import describing
 
     describing.review(
         model,
+        rules,
+        mm_per_pixel=mm_per_pixel,
         review_below=below,
         false_alarms=false_alarms,
         good=good,
@@ -298,7 +347,7 @@ def serve(
     threads: Threads = None,
     device: Device = "auto",
 ) -> None:
-    """Answer POST /predict and /explain over HTTP."""
+    """Answer POST /predict, /detect and /explain over HTTP."""
     from pyrapool.cli import deploying, terminal
 
     run = terminal.terminal_run(threads, device, show_tasks=False, keep_features=False)
@@ -378,7 +427,7 @@ def demo(
         Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to leave the images and models.")
     ] = Path("pyrapool-demo"),
 ) -> None:
-    """Train and test on crops of three texture photographs."""
+    """Learn, find and measure flaws that are drawn on texture photographs."""
     from pyrapool.cli import demo
 
     demo.run_demo(folder)

@@ -26,6 +26,7 @@ LabelFrom = Annotated[
     str | None, typer.Option(metavar="NAME", help="The attribute, question or column that is the label.")
 ]
 Skip = Annotated[bool, typer.Option("--skip-unreadable", help="Go on without images that cannot be read.")]
+Stride = Annotated[int, typer.Option(min=1, metavar="N", help="Of a video, take every Nth frame.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="[default: every core]")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu or cuda.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")]

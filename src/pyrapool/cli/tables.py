@@ -22,6 +22,11 @@ def check_table_destination(output: Path, inputs: Sequence[str]) -> None:
     check_destination(
         output, "an earlier table of predictions", lambda start: ",".join(COMMON_COLUMNS).encode() in start
     )
+    check_not_input(output, inputs)
+
+
+def check_not_input(output: Path, inputs: Sequence[str]) -> None:
+    """Refuses an output that would replace one of the inputs."""
     if output.exists() and any(Path(name).exists() and output.samefile(name) for name in inputs):
         raise DataError(f"{output}: is both an input and the output. Give the output another name.")
 
@@ -29,15 +34,18 @@ def check_table_destination(output: Path, inputs: Sequence[str]) -> None:
 def write_table(output: Path | None, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     """Writes each row as it comes. If some hold an error, that is raised once all are written."""
     errors = []
-    with _destination(output) as write:
+    with destination(output) as write:
         write(_line(columns))
         for row in rows:
             write(_line([_text(row.get(column, "")) for column in columns]))
             errors += [row["error"]] if "error" in row else []
+    raise_unusable(errors, "the column `error`")
+
+
+def raise_unusable(errors: Sequence[object], place: str) -> None:
+    """Raises `DataError` if there are any errors, which the output lists under `place`."""
     if errors:
-        raise DataError(
-            f"{counted(len(errors), 'image')} could not be used; see the column `error`. First: {errors[0]}"
-        )
+        raise DataError(f"{counted(len(errors), 'image')} could not be used; see {place}. First: {errors[0]}")
 
 
 def _text(value: object) -> str:
@@ -53,7 +61,8 @@ def _line(row: Sequence[str]) -> str:
 
 
 @contextmanager
-def _destination(output: Path | None) -> Iterator[Callable[[str], object]]:
+def destination(output: Path | None) -> Iterator[Callable[[str], object]]:
+    """Yields a function that writes a line to a file, which appears whole, or else to standard output."""
     if output:
         with replacing(output) as file:
             yield lambda line: file.write(f"{line}\n".encode(errors="backslashreplace"))

@@ -109,7 +109,9 @@ def read_dataset(
             "Mark some defects, or leave the option out."
         )
     samples, multilabel = (
-        detection_samples(joined, notice, good, no_good) if detect else make_samples(listing, path, request)
+        detection_samples(joined, notice, good, no_good, testing=adding or part != "train")
+        if detect
+        else make_samples(listing, path, request)
     )
     dataset = Dataset(samples, multilabel, described, joined)
 

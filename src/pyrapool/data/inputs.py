@@ -59,11 +59,11 @@ def read_inputs(
 
 
 def whole_images(samples: Iterable[Sample]) -> list[Sample]:
-    """Returns the samples with all regions of one image, as a table of boxes lists them, as that image."""
+    """Returns each image file once and without a region, however many rows of a table list its objects."""
     images: dict[object, Sample] = {}
     for number, sample in enumerate(samples):
-        is_listed_box = sample.region is not None and isinstance(sample.source, Path)
-        images.setdefault(sample.source if is_listed_box else number, replace(sample, region=None))
+        key = sample.source if isinstance(sample.source, Path) else number
+        images.setdefault(key, replace(sample, region=None))
     return list(images.values())
 
 

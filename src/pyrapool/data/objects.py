@@ -28,7 +28,11 @@ def has_objects(images: Sequence[AnnotatedImage], good: str | None = None, no_go
 
 
 def detection_samples(
-    images: Sequence[AnnotatedImage], notice: Notify, good: str | None = None, no_good: bool = False
+    images: Sequence[AnnotatedImage],
+    notice: Notify,
+    good: str | None = None,
+    no_good: bool = False,
+    testing: bool = False,
 ) -> tuple[list[Sample], bool]:
     """Makes a sample, with its `objects`, of each whole image that has some or is known to have none.
 
@@ -40,6 +44,8 @@ def detection_samples(
         notice: hears of the images that are left out.
         good: the class of good parts, if it is not named good or ok.
         no_good: take no class for that of good parts. Images with nothing in them then have no label.
+        testing: also make a sample, whose `objects` are `None`, of a defect that is labelled but not located.
+            It counts toward the verdicts.
 
     Returns:
         The samples, and whether the task is multi-label.
@@ -68,7 +74,7 @@ def detection_samples(
     if clashes:
         heading = "These images are labelled as good, but have defects marked. Keep the right annotation:"
         raise DataError(list_problems(heading, clashes))
-    if unlocated:
+    if unlocated and not testing:
         amount = counted(len(unlocated), "image")
         notice(f"Left out {amount} with no box, polygon or mask to learn from: {examples(unlocated)}.")
     if unreviewed:
@@ -87,10 +93,14 @@ def detection_samples(
             for labels, names in zip(shown, named, strict=True)
         ]
     pairs = zip(kept, shown, strict=True)
-    return [_sample(image, tuple(labels), objects) for (image, objects), labels in pairs], multilabel
+    samples = [_sample(image, tuple(labels), objects) for (image, objects), labels in pairs]
+    for image in unlocated if testing else ():
+        if named_defects := [a.label for a in image.annotations if not says_good(a) and not a.ignored]:
+            samples.append(_sample(image, tuple(dict.fromkeys(named_defects)), None))
+    return samples, multilabel
 
 
-def _sample(image: AnnotatedImage, labels: tuple[str, ...], objects: tuple[Annotation, ...]) -> Sample:
+def _sample(image: AnnotatedImage, labels: tuple[str, ...], objects: tuple[Annotation, ...] | None) -> Sample:
     if image.place:
         return ListedSample(
             image.source, None, labels, image.group, name=image.name, objects=objects, place=image.place

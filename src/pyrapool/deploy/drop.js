@@ -37,9 +37,11 @@ async function ask(name, file) {
   if (!content) return { error: "The browser cannot read this file." };
   const body = new FormData(), token = part("token").value.trim();
   body.append("file", new Blob([content]), name);
+  const { route } = part("drop").dataset;
+  if (route === "detect") body.append("draw", "true");
   // A header holds only ASCII, as every right token does.
   const headers = { Authorization: "Bearer " + token.replace(/[^ -~]/g, "?") };
-  const response = await fetch("explain", { method: "POST", body, headers }).catch(() => {
+  const response = await fetch(route, { method: "POST", body, headers }).catch(() => {
     throw new Error("The service does not answer.");
   });
   if (response.status === 401) {
@@ -49,6 +51,20 @@ async function ask(name, file) {
   return response.json().catch(() => ({ error: `The service answered with status ${response.status}.` }));
 }
 
+// Returns a line for each class of findings, such as "2 × crack, the longest 3.1 mm (1 excused)".
+function describeFindings(findings) {
+  const classes = new Map();
+  for (const each of findings) (classes.get(each.label) ?? classes.set(each.label, []).get(each.label)).push(each);
+  const lines = [...classes].map(([label, own]) => {
+    const { length, length_mm, sized_by } = own.reduce((best, next) => (next.length > best.length ? next : best));
+    const size = length_mm ? `${+length_mm.toPrecision(3)} mm` : `${Math.round(length)} px`;
+    const kind = { map: "about ", box: "in a box of " }[sized_by] ?? "";
+    const excused = own.filter((each) => each.excused).length;
+    return `${own.length} × ${label}, ${own.length > 1 ? "the longest " : ""}${kind}${size}${excused ? ` (${excused} excused)` : ""}`;
+  });
+  return lines.length ? lines : ["Nothing was found."];
+}
+
 // Returns the heading of an answer, and the lines under it. An unknown image gets no class.
 function describe(answer) {
   const { verdict, error, unknown } = answer;
@@ -56,9 +72,10 @@ function describe(answer) {
   const confidence = `${(100 * answer.confidence).toFixed(1)}% confidence`;
   const problem = error ?? answer.notice ?? (unknown ? "This image resembles none that the model knows." : "");
   const lines = [];
-  if (answer.defect_score != null) lines.push(`Defect score ${answer.defect_score.toFixed(2)}; a part fails above 0.`);
+  if (answer.findings) lines.push(...describeFindings(answer.findings));
+  else if (answer.defect_score != null) lines.push(`Defect score ${answer.defect_score.toFixed(2)}; a part fails above 0.`);
   // A part that fails with the anomaly map has the label of good parts, which would contradict its verdict.
-  if (verdict === "fail" && answer.map !== null) lines.push(`${label}, ${confidence}`);
+  if (verdict === "fail" && answer.map !== null && !answer.findings) lines.push(`${label}, ${confidence}`);
   if (!verdict && !error && !unknown) lines.push(confidence);
   const unsure = answer.review && !verdict ? "The model is unsure: have this one reviewed." : "";
   if (problem || unsure) lines.push(make("span", { className: "warning" }, problem || unsure));
@@ -68,7 +85,7 @@ function describe(answer) {
 function resultCard(name, file, answer) {
   const [heading, lines] = describe(answer), views = [];
   if (answer.picture) {
-    const map = answer.map === null ? "Anomaly map" : `Evidence for ${answer.map}`;
+    const map = answer.map === undefined ? "Findings" : answer.map === null ? "Anomaly map" : `Evidence for ${answer.map}`;
     views.push({ name: map, sources: ["data:image/png;base64," + answer.picture] });
     if (/^image\/(png|jpeg|webp|bmp)$/.test(file.type)) views.push({ name: "Image", sources: [URL.createObjectURL(file)] });
   }

@@ -54,7 +54,7 @@ def export_model(
             f"{path}: not written, since this backbone does not export. Train with the default one."
         ) from error
 
-    scalars = 4 if model.inspects else 2
+    scalars = 4 if model.inspects and not model.detects else 2
     session, worst = open_session(graph.SerializeToString(), run.threads), 0.0
     tolerance = INT8_TOLERANCE if computes_in_int8(model) else TOLERANCE
     for height, width, region in CHECKS:

@@ -79,7 +79,8 @@ def build_graph(model: Model) -> onnx.ModelProto:
     )
     facts = {"classes": model.classes, "multilabel": model.multilabel, "good": model.policy.good}
     facts |= {"review_below": model.review_below, "unknown_above": 0}
-    facts |= {"verdicts": VERDICTS, "anomaly_level": model.anomaly_level} if model.inspects else {}
+    if model.inspects and not model.detects:
+        facts |= {"verdicts": VERDICTS, "anomaly_level": model.anomaly_level}
     if model.detection is not None:
         facts |= {"min_confidence": model.detection.min_confidence}
     helper.set_model_props(whole, {key: json.dumps(fact) for key, fact in facts.items()})

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from contextvars import copy_context
 from dataclasses import replace
-from io import BytesIO
 from threading import Lock
 from typing import Annotated, Any
 
@@ -27,10 +26,13 @@ from pyrapool.core.sample import Region, Sample
 from pyrapool.core.threads import one_thread
 from pyrapool.data import decode_bytes
 from pyrapool.data.layouts.boxes import parse_region
+from pyrapool.data.layouts.columns import parse_flag
 from pyrapool.deploy.gate import Gate, Limits
 from pyrapool.deploy.live_model import LiveModel
 from pyrapool.deploy.request_log import ANSWER, Log, RequestLog
 from pyrapool.inference import attribution
+from pyrapool.inference.detecting import check_detectable, detect
+from pyrapool.inference.drawing import draw_findings, png
 from pyrapool.inference.drift_monitor import DriftMonitor
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import LACKS_REGION, Prediction
@@ -39,6 +41,8 @@ from pyrapool.web import templates
 
 # A heat map of a larger image is sent at this size.
 MAX_IMAGE_SIDE = 4096
+# Findings are drawn at this size at least, so that their captions can be read.
+LEAST_DRAWING_SIDE = 800
 # How long the requests in flight may go on after Ctrl-C or SIGTERM. Docker kills a container after 10.
 GRACE_SECONDS = 5
 
@@ -53,6 +57,10 @@ RegionField = Annotated[str, Form(description="xmin,ymin,xmax,ymax in pixels of 
 ClassField = Annotated[
     str, Form(alias="class", description="The class to explain; by default, the likeliest.")
 ]
+ConfidenceField = Annotated[
+    str, Form(description="List the findings from this confidence on. It moves no verdict.")
+]
+DrawField = Annotated[str, Form(description="true adds `picture`: the outlined findings, as base64 PNG.")]
 
 # Gives the prediction for a sample, and the further keys of its answer.
 Work = Callable[[Model, Sample], tuple[Prediction, dict[str, Any]]]
@@ -142,6 +150,31 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
         """Gives the columns of `pyrapool predict --scores`, with the verdict if the model gives one."""
         return await answer(request, file, region, lambda model, sample: (model.predict(sample, share()), {}))
 
+    @app.post("/detect")
+    async def find(
+        request: Request,
+        file: FileField,
+        region: RegionField = "",
+        min_confidence: ConfidenceField = "",
+        draw: DrawField = "",
+    ) -> dict[str, Any]:
+        """Also gives `findings`, each with the columns of `pyrapool detect`. A model that has learned from no
+        boxes or masks gives rough ones.
+        """
+        least, drawn = _confidence(min_confidence), parse_flag(draw or "0")
+        if drawn is None:
+            raise SettingsError("Bad value for 'draw'. Give true or false.")
+
+        def work(model: Model, sample: Sample) -> tuple[Prediction, dict[str, Any]]:
+            check_detectable(model, least)
+            found = detect(model, sample, share(), least)
+            if not drawn:
+                return found.prediction, {}
+            image = draw_findings(found.pixels, model.intensity.shades, found.findings, LEAST_DRAWING_SIDE)
+            return found.prediction, {"picture": b64encode(png(image)).decode()}
+
+        return await answer(request, file, region, work)
+
     @app.post("/explain")
     async def explain(
         request: Request, file: FileField, region: RegionField = "", label: ClassField = ""
@@ -151,11 +184,10 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
         """
 
         def work(model: Model, sample: Sample) -> tuple[Prediction, dict[str, Any]]:
-            found, content = attribution.explain(model, sample, run, label or None), BytesIO()
+            found = attribution.explain(model, sample, run, label or None)
             side = MAX_IMAGE_SIDE if max(found.pixels.shape) > MAX_IMAGE_SIDE else None
-            found.image(model.intensity.shades, side).save(content, "PNG", compress_level=3)
             x, y = found.peak
-            picture = b64encode(content.getvalue()).decode()
+            picture = b64encode(png(found.image(model.intensity.shades, side))).decode()
             return found.prediction, {"x": x, "y": y, "map": found.label, "picture": picture}
 
         return await answer(request, file, region, work)
@@ -167,7 +199,8 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
-        return HTMLResponse(templates("pyrapool.deploy").get_template("drop.html").render())
+        template = templates("pyrapool.deploy").get_template("drop.html")
+        return HTMLResponse(template.render(route="detect" if live.current.model.detects else "explain"))
 
     @app.get("/docs", include_in_schema=False)
     async def api_page() -> HTMLResponse:
@@ -210,6 +243,15 @@ def _region(text: str) -> Region | None:
     if len(numbers) not in (0, 4):
         raise DataError("the region needs four numbers. Give xmin,ymin,xmax,ymax.")
     return parse_region(numbers) if numbers else None
+
+
+def _confidence(text: str) -> float | None:
+    try:
+        return float(text) if text else None
+    except ValueError:
+        raise SettingsError(
+            "Bad value for 'min_confidence'. Give a share from 0 to 1, such as 0.5."
+        ) from None
 
 
 def _refusal(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:

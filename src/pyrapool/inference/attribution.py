@@ -84,12 +84,10 @@ def photograph(
     """A region in 8-bit colour, scaled to `side` pixels on its longer side if that is given."""
     step = max(1, max(region.width, region.height) // (4 * side)) if side else 1
     part, (black, white) = region.cut(pixels)[::step, ::step], shades
-    bands = np.array_split(part, 1 + part.size // 2**24)
-    shown = [
-        ((band.clip(black, white) - black) * (255 / (white - black))).round().astype(np.uint8)
-        for band in bands
-    ]
-    image = Image.fromarray(np.concatenate(shown)).convert("RGB")
+    image, rows = Image.new("RGB", part.shape[1::-1]), 1 + 2**22 // part.shape[1]
+    for top in range(0, len(part), rows):
+        band = (part[top : top + rows].clip(black, white) - black) * (255 / (white - black))
+        image.paste(Image.fromarray(band.round().astype(np.uint8)), (0, top))
     scale = side / max(image.size) if side else 1
     return (
         image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))

@@ -22,6 +22,7 @@ from pyrapool.inference.verdicts import FAIL, REVIEW, VERDICTS, verdict_codes, w
 from pyrapool.inference.view import View
 from pyrapool.validation.calibration import Calibration, confidences, probabilities
 from pyrapool.validation.detection import DetectionValidation
+from pyrapool.validation.detection_metrics import DetectionFigures
 from pyrapool.validation.drift import DriftReference, observe
 from pyrapool.validation.estimate import Validation
 from pyrapool.validation.inspection import Inspection
@@ -101,6 +102,11 @@ class Model:
         """The confidence from which a detection is a finding, for a model that `detects`."""
         assert self.detection is not None
         return self.detection.min_confidence
+
+    @property
+    def detection_figures(self) -> DetectionFigures | None:
+        """Those of the held-out training images, if it detects and any could be held out."""
+        return None if self.detection is None else self.detection.figures
 
     @cached_property
     def defect_threshold(self) -> float | None:

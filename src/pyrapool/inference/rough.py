@@ -11,7 +11,7 @@ from pyrapool.core.detection import Detection
 from pyrapool.core.sample import Region
 
 # A patch's outline runs this far up from the map's usual value to the patch's own peak.
-OUTLINE = 0.6
+OUTLINE = 0.5
 # The default minimum confidence.
 EVEN = 0.5
 

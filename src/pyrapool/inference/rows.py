@@ -1,4 +1,4 @@
-"""A prediction as the columns that `predict`, `explain` and the service share."""
+"""A prediction and its findings as the columns that the commands and the service share."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -8,10 +8,13 @@ from typing import Any
 from pyrapool.core.errors import DataError, first_line
 from pyrapool.core.sample import Region, Sample
 from pyrapool.data.video import Frame
+from pyrapool.inference.findings import Finding
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
 
 COMMON_COLUMNS = ("confidence", "unknown", "novelty", "error")
+FINDING_COLUMNS = ("label", "confidence", *Region._fields, "area", "length", "width")
+MILLIMETRE_COLUMNS = ("area_mm2", "length_mm", "width_mm")
 
 
 def columns(model: Model, samples: Collection[Sample], scores: bool) -> list[str]:
@@ -52,10 +55,37 @@ def cells(model: Model, sample: Sample, result: Prediction | DataError) -> dict[
 
 
 def json_row(model: Model, sample: Sample, result: Prediction | DataError, scores: bool) -> dict[str, Any]:
-    """Returns every column, as JSON values. One with no value, or with no finite one, is `None`."""
+    """Returns every column, as JSON values. One with no value, or with no finite one, is `None`.
+
+    If findings were looked for, the key `findings` lists them.
+    """
     found = cells(model, sample, result)
     row = {name: found.get(name) for name in columns(model, [sample], scores)}
+    findings = None if isinstance(result, DataError) else result.findings
+    if findings is not None or model.detects:
+        row["findings"] = None if findings is None else list(map(finding_cells, findings))
     return {name: None if isinstance(v, float) and not isfinite(v) else v for name, v in row.items()}
+
+
+def finding_columns(model: Model) -> list[str]:
+    """Names the columns that this model's findings have beside `FINDING_COLUMNS`."""
+    scaled, ruled = model.policy.mm_per_pixel is not None, bool(model.policy.rules)
+    return [*MILLIMETRE_COLUMNS * scaled, "sized_by", *["excused"] * ruled]
+
+
+def finding_cells(finding: Finding) -> dict[str, Any]:
+    """Returns a finding as JSON values, with six significant digits."""
+    names = (
+        "area",
+        "length",
+        "width",
+        *MILLIMETRE_COLUMNS * bool(finding.mm_per_pixel),
+        "sized_by",
+        "excused",
+    )
+    row = {"label": finding.label, "confidence": finding.confidence, **finding.box._asdict()}
+    row |= {name: getattr(finding, name) for name in names}
+    return {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}
 
 
 def failure(sample: object, error: Exception) -> DataError:

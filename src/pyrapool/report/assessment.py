@@ -13,11 +13,14 @@ from pyrapool.core.sample import Sample
 from pyrapool.core.targets import Targets
 from pyrapool.data.messages import examples
 from pyrapool.data.names import is_good, lookalikes
+from pyrapool.data.objects import ground_truth
+from pyrapool.inference.detecting import detect_each
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
 from pyrapool.inference.rows import describe_sample
-from pyrapool.inference.verdicts import VERDICTS
+from pyrapool.inference.verdicts import REVIEW, VERDICTS
 from pyrapool.report.decisions import Decisions, inspection_json, review_table
+from pyrapool.report.findings import Comparison, detection_json
 from pyrapool.report.wording import ChanceWarning, chance_warning, held_out_warning
 from pyrapool.training.checks import readable
 from pyrapool.training.held_out import HeldOut
@@ -44,6 +47,8 @@ class Assessment:
         duplicates: pairs of rows that are nearly the same image.
         trained_on: the rows that are training images, or nearly, and were scored as such.
         is_outlier: in cross-validation, whether it is a good image that stood out from the rest.
+        verdicts: indices into `VERDICTS`, as a model that detects gave them to a test set.
+        comparison: the findings of such a model, beside the annotations.
     """
 
     model: Model
@@ -58,6 +63,8 @@ class Assessment:
     cross_validated: bool
     trained_on: tuple[int, ...] = ()
     is_outlier: np.ndarray | None = None
+    verdicts: np.ndarray | None = None
+    comparison: Comparison | None = None
 
     @cached_property
     def targets(self) -> Targets:
@@ -91,7 +98,12 @@ class Assessment:
 
     @property
     def measures_labels(self) -> bool:
-        """Whether there is an accuracy worth showing. That on good images alone would hide every escape."""
+        """Whether there is an accuracy worth showing. That on good images alone would hide every escape.
+
+        A detector is measured by its findings instead.
+        """
+        if self.model.detects:
+            return False
         present = {each.name for each in self.figures.classes if each.samples}
         return self.model.multilabel or (
             self.figures.interval is not None and present != {self.model.policy.good}
@@ -99,8 +111,15 @@ class Assessment:
 
     @cached_property
     def decisions(self) -> Decisions | None:
-        """Pass or fail for every sample, if the model has a class of good parts."""
+        """Pass or fail for every sample, if the model has a class of good parts or detects."""
         model = self.model
+        if self.verdicts is not None and self.comparison is not None:
+            good = np.array([set(sample.labels) <= {model.policy.good} for sample in self.samples])
+            good |= [
+                self.comparison.is_acceptable(row, *size) for row, size in enumerate(self.sizes.tolist())
+            ]
+            reviewed, unknown = self.verdicts == REVIEW, self.novelty > 0
+            return Decisions(good, self.verdicts, reviewed, unknown, self.defect_scores, self.groups)
         if model.good is None:
             return None
         if not model.inspects:
@@ -117,7 +136,7 @@ class Assessment:
         if self.cross_validated:
             return held_out_warning(self.model, self.decisions)
         several = sum(each.samples > 0 for each in self.figures.classes) > 1
-        interval = self.figures.interval if several else None
+        interval = self.figures.interval if several and not self.model.detects else None
         return chance_warning(self.model, self.decisions, interval, len(self.model.classes))
 
     @property
@@ -172,7 +191,7 @@ class Assessment:
 
         Good images start with the highest score, and defective ones with the lowest.
         """
-        if self.decisions is None:
+        if self.decisions is None or self.model.multilabel:
             return {}
         names = (*self.model.classes, *self.figures.unseen)
         table: dict[str, list[list[int]]] = {name: [[] for _ in VERDICTS] for name in names}
@@ -213,6 +232,7 @@ class Assessment:
             "calibration_error": self.outcomes.calibration_error() if has_accuracy else None,
             "unknown": float(np.mean(self.novelty > 0)),
             **inspection_json(self.model, self.decisions),
+            "detection": detection_json(self.model, self.comparison.figures if self.comparison else None),
             "escapes": [describe_sample(self.samples[row]) for row in self.escapes()],
             "at_chance": bool(self.chance_warning and self.chance_warning.unusable),
             "review": [row._asdict() for row in self.review_table()],
@@ -225,6 +245,7 @@ class Assessment:
 
 def evaluate(model: Model, samples: Sequence[Sample], run: Run, skip_unreadable: bool = False) -> Assessment:
     """Runs the model on labelled samples, whose classes are matched to its own by name."""
+    samples = [_as_the_detector_labels(model, each) for each in samples] if model.detects else samples
     if not model.multilabel and (several := [sample for sample in samples if len(sample.labels) != 1]):
         raise DataError(
             f"The model gives one label an image, but these have none or several: {examples(several)}. "
@@ -236,11 +257,23 @@ def evaluate(model: Model, samples: Sequence[Sample], run: Run, skip_unreadable:
     )
     targets = Targets.of(_scorable(model, samples), model.classes, model.multilabel)
     ledger, _, duplicates = group_samples(samples, surveys, targets.signs, run)
+    sizes = [(found.width, found.height) for found in surveys]
+    truths = [
+        None if sample.objects is None else ground_truth(sample, model.classes, size)
+        for sample, size in zip(samples, sizes, strict=True)
+        if model.detects
+    ]
     predictions: list[Prediction] = []
-    for result in model.predict_each(samples, run):
+    # Average precision takes every candidate, however faint.
+    results = detect_each(model, samples, run, 0, lambda *_: None) if model.detects else None
+    for result in results or model.predict_each(samples, run):
         if isinstance(result, DataError):
             raise result
-        predictions.append(result)
+        predictions.append(result if isinstance(result, Prediction) else result[0])
+    verdicts, comparison = None, None
+    if model.detects:
+        verdicts = np.array([VERDICTS.index(each.verdict or "") for each in predictions])
+        comparison = Comparison(model, [each.findings or () for each in predictions], truths)
     return Assessment(
         model,
         samples,
@@ -248,11 +281,13 @@ def evaluate(model: Model, samples: Sequence[Sample], run: Run, skip_unreadable:
         np.array([prediction.novelty for prediction in predictions]),
         np.array([prediction.defect_score for prediction in predictions], float),
         np.array([prediction.has_more_pages for prediction in predictions]),
-        np.array([(found.width, found.height) for found in surveys]),
+        np.array(sizes),
         ledger.groups,
         duplicates,
         cross_validated=False,
         trained_on=tuple(np.flatnonzero(trained_on(model.ledger, ledger, surveys, run)).tolist()),
+        verdicts=verdicts,
+        comparison=comparison,
     )
 
 
@@ -288,10 +323,20 @@ def changes(new: Assessment, old: Assessment) -> tuple[list[int], list[int]]:
     for sign, each in ((1, new), (-1, old)):
         if new.decisions and old.decisions and (decisions := each.decisions):
             gain += 2 * sign * ~(decisions.escaped | decisions.rejected)
-        if not (new.model.inspects and old.model.inspects):
+        if not (new.model.gives_verdicts and old.model.gives_verdicts):
             known = [set(sample.labels) <= set(each.model.classes) for sample in each.samples]
             gain += sign * (~each.wrong & known)
     return np.flatnonzero(gain > 0).tolist(), np.flatnonzero(gain < 0).tolist()
+
+
+def _as_the_detector_labels(model: Model, sample: Sample) -> Sample:
+    """Whether images have one label or a set of them depends on whether their data has any good ones."""
+    if sample.objects is None:
+        return sample if model.multilabel else replace(sample, labels=sample.labels[:1])
+    shown = tuple(sorted({each.label for each in sample.objects if not each.ignored}))
+    if model.multilabel:
+        return replace(sample, labels=shown)
+    return replace(sample, labels=sample.labels[:1] if shown else (model.policy.good or "",))
 
 
 def _with_models_good(model: Model, samples: Sequence[Sample], run: Run) -> Sequence[Sample]:
@@ -308,7 +353,7 @@ def _with_models_good(model: Model, samples: Sequence[Sample], run: Run) -> Sequ
 def _scorable(model: Model, samples: Sequence[Sample]) -> Sequence[Sample]:
     """Unseen classes alone can be scored only as defects."""
     names = {name for sample in samples for name in sample.labels}
-    if names and not names & set(model.classes) and model.good is None:
+    if names and not names & set(model.classes) and model.good is None and not model.detects:
         raise DataError(
             f"No image has one of the model's classes ({examples(model.classes)}). Check their names."
         )

@@ -1,4 +1,4 @@
-"""The images that a report embeds: each sample, its heat maps and, if it is shrunk, a full-size detail."""
+"""The images that a report embeds: each sample, its heat maps or findings, and perhaps a full-size detail."""
 
 from base64 import b64encode
 from io import BytesIO
@@ -8,13 +8,18 @@ import numpy as np
 from PIL import Image
 
 from pyrapool.core.run import Run
-from pyrapool.core.sample import Region
+from pyrapool.core.sample import Region, Sample
+from pyrapool.data import load_sample
 from pyrapool.inference.attribution import Evidence, Explainer, likeliest_defect, photograph
+from pyrapool.inference.drawing import Mark, overlay
+from pyrapool.inference.model import Model
 from pyrapool.report.assessment import Assessment
 
 # The photographs share this many pixels, which keeps a report to tens of megabytes.
 PIXEL_BUDGET, MAX_SIDE = 64_000_000, 1280
-MAP_SIDE, DETAIL_SIDE = 192, 256
+MAP_SIDE, DETAIL_SIDE, OUTLINE_SIDE = 192, 256, 1000
+# The height of a caption as a share of the longer side, such that it can be read on a thumbnail.
+CAPTION_SHARE = 1 / 20
 # A sample shows the evidence for at most this many classes.
 CLASS_MAPS = 3
 
@@ -27,6 +32,10 @@ def embed_images(assessment: Assessment, rows: list[int], run: Run) -> dict[int,
 
 
 def _draw(assessment: Assessment, row: int, side: int, run: Run) -> dict[str, Any]:
+    if assessment.comparison:
+        return _draw_findings(
+            assessment.model, assessment.samples[row], assessment.comparison.layers(row), side
+        )
     explainer = Explainer(assessment.model, assessment.samples[row], run)
     maps = [explainer.class_map(index) for index in _classes_to_show(assessment, row)]
     if anomaly := explainer.anomaly_map():
@@ -42,6 +51,18 @@ def _draw(assessment: Assessment, row: int, side: int, run: Run) -> dict[str, An
         "maps": [[_name(each), _url(each.overlay(region, (width, height)), "png")] for each in maps],
         "detail": _url(photograph(pixels, _round_peak(maps[0]), shades, None), "jpeg") if is_shrunk else None,
     }
+
+
+def _draw_findings(model: Model, sample: Sample, layers: dict[str, list[Mark]], side: int) -> dict[str, Any]:
+    pixels, region = load_sample(model.view(sample))
+    size = region.width, region.height
+    photo = photograph(pixels, region, model.intensity.shades, side if max(size) > side else None)
+    width, height = (max(1, round(length * OUTLINE_SIDE / max(size))) for length in size)
+    maps = [
+        [name, _url(overlay(marks, size, (width, height), CAPTION_SHARE), "png")]
+        for name, marks in layers.items()
+    ]
+    return {"photo": _url(photo, "jpeg"), "maps": maps, "detail": None}
 
 
 def _classes_to_show(assessment: Assessment, row: int) -> list[int]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrapool.inference.verdicts import PASS, VERDICTS
+from pyrapool.inference.verdicts import VERDICTS
 from pyrapool.report.assessment import Assessment
 from pyrapool.validation.calibration import confidences
 
@@ -37,7 +37,7 @@ class Matrix(NamedTuple):
 
 def verdict_matrix(assessment: Assessment) -> Matrix | None:
     """Returns the verdicts on each class, seen or not; `None` unless the model gives verdicts."""
-    if not assessment.model.inspects:
+    if not assessment.model.inspects or (decisions := assessment.decisions) is None:
         return None
     table = {name: rows for name, rows in assessment.rows_by_verdict().items() if any(rows)}
     names = list(table)
@@ -47,8 +47,8 @@ def verdict_matrix(assessment: Assessment) -> Matrix | None:
         for verdict, rows in enumerate(table[name])
         if rows
     }
-    good = assessment.model.policy.good
-    mistakes = {(true, verdict) for true, verdict in cells if (names[true] == good) != (verdict == PASS)}
+    wrong = decisions.escaped | decisions.rejected
+    mistakes = {cell for cell, rows in cells.items() if wrong[rows].any()}
     return Matrix(names, list(VERDICTS), cells, mistakes)
 
 

@@ -2,7 +2,7 @@ const { samples, images, galleries, duplicates, cells } = JSON.parse(document.ge
 const NAMES_LISTED = 200;
 
 function sampleCard(row) {
-  const { name, label, found, confidence, unknown, verdict, score } = samples[row];
+  const { name, label, found, confidence, unknown, verdict, score, findings } = samples[row];
   const { photo, maps, detail } = images[row];
   const views = [
     { name: "Image", sources: [photo] },
@@ -11,9 +11,12 @@ function sampleCard(row) {
   ];
   const taken = found === undefined || found === label ? "" : `, taken for ${found || "(none)"}`;
   const sureness = unknown ? " (unknown)" : confidence ? ` (${confidence})` : "";
+  // A detector's findings stand beside the annotations, and the bare image comes after them.
+  if (findings) views.splice(2, 0, views.shift());
   return card(views, [
     ...(verdict ? [[badge(verdict), ` defect score ${score}`]] : []),
     [`${label || "(none)"}${taken}${sureness}`],
+    ...(findings ? [[findings]] : []),
     [make("span", { className: "quiet" }, name)],
   ]);
 }

@@ -43,9 +43,13 @@ def write_report(assessment: Assessment, path: Path, title: str, run: Run) -> No
         "rejects": assessment.false_rejects(),
         "suspects": [row for row, _ in assessment.suspects()[:SUSPECTS]],
     }
+    if comparison := assessment.comparison:
+        galleries |= {"missed": comparison.rows_with_missed(), "spurious": comparison.rows_with_false()}
+    held_out = model.detection_figures
     duplicates = assessment.duplicates[:DUPLICATES]
     listed = [*galleries["suspects"], *(row for pair in duplicates for row in pair), *galleries["escapes"]]
-    shown = _shown(listed, galleries["rejects"], [matrix for matrix in matrices.values() if matrix])
+    mistakes = [galleries.get(name, []) for name in ("rejects", "missed", "spurious")]
+    shown = _shown(listed, mistakes, [matrix for matrix in matrices.values() if matrix])
     data = {
         "samples": [_entry(assessment, row) for row in range(len(assessment.samples))],
         "images": embed_images(assessment, shown, run),
@@ -67,6 +71,8 @@ def write_report(assessment: Assessment, path: Path, title: str, run: Run) -> No
         model=model,
         figures=assessment.figures,
         decisions=decisions,
+        comparison=comparison,
+        located=comparison.figures if comparison else held_out,
         caveat=threshold_caveat(model) or why_no_verdict(model),
         choices=decisions.choices(model) if decisions else [],
         bands=_size_bands(assessment),
@@ -79,12 +85,12 @@ def write_report(assessment: Assessment, path: Path, title: str, run: Run) -> No
     write_atomically(path, page.encode(errors="backslashreplace"))
 
 
-def _shown(listed: list[int], rejects: list[int], matrices: list[Matrix]) -> list[int]:
+def _shown(listed: list[int], mistakes: list[list[int]], matrices: list[Matrix]) -> list[int]:
     """Returns the rows to embed: those `listed`, then all mistakes, then some right answers.
 
     Among the mistakes, and again among the rest, every cell gets one image before any gets two.
     """
-    wrong, right = [rejects], []
+    wrong, right = list(mistakes), []
     for matrix in matrices:
         for cell, rows in matrix.cells.items():
             if cell in matrix.mistakes:
@@ -103,10 +109,16 @@ def _entry(assessment: Assessment, row: int) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": describe_sample(sample), "label": "|".join(sample.labels)}
     if assessment.novelty[row] > 0:
         entry["unknown"] = True
-    if model.classifies and assessment.scored[row]:
+    if model.classifies and assessment.scored[row] and not model.detects:
         confidence = confidences(assessment.chances[row], model.multilabel)
         entry |= {"found": assessment.predicted(row), "confidence": f"{confidence:.0%}"}
-    if model.inspects and decisions:
+    if assessment.comparison:
+        missed, false = assessment.comparison.mistakes[row]
+        found = counted(len(assessment.comparison.listed(row)), "finding")
+        entry["findings"] = (
+            found + f", {len(false)} false" * bool(false) + f"; {len(missed)} missed" * bool(missed)
+        )
+    if model.gives_verdicts and decisions:
         score = assessment.defect_scores[row]
         entry["verdict"] = decisions.verdict(row)
         entry["score"] = "0, on the threshold" if abs(score) < ON_THRESHOLD else f"{score:+.2f}"

@@ -5,8 +5,11 @@ from typing import NamedTuple
 from pyrapool.data.messages import counted
 from pyrapool.inference.model import Model
 from pyrapool.report.decisions import Choice, Decisions
+from pyrapool.validation.detection_metrics import DetectionFigures
 from pyrapool.validation.inspection_metrics import Rate
 from pyrapool.validation.metrics import Evaluation, at_chance, holds_chance, percent
+
+RULES_APPLY = "The rules are applied, and a part whose marked defects they all excuse counts as a good one."
 
 
 class Headline(NamedTuple):
@@ -54,6 +57,24 @@ def report_headlines(
         old = f"{percent(figures.map_voc2007)} by VOC 2007's rule"
         lines.append(Headline("mAP, by the area rule", percent(figures.map_area), old))
     return lines
+
+
+def detection_headlines(model: Model, figures: DetectionFigures | None) -> list[Headline]:
+    """Returns mAP, the masks' IoU if there are masks, and the two errors at the minimum confidence."""
+    if figures is None or model.detection is None:
+        return [Headline("mAP at IoU 0.5", "unmeasured", "no image has a box, polygon or mask")]
+    strict = f"{percent(figures.map50_95)} over IoU 0.5 to 0.95"
+    lines = [Headline("mAP at IoU 0.5", percent(figures.map50), strict)]
+    if figures.mask_iou is not None:
+        lines.append(Headline("Mask IoU", percent(figures.mask_iou), "the mean over images with masks"))
+    recalled = f"of {counted(figures.objects, 'object')}, from confidence {model.min_confidence:.2f}"
+    good, images = figures.good_with_findings, f"in {counted(figures.images, 'image')}"
+    images += "" if good is None else f"; {percent(good)} of the good ones have any"
+    return [
+        *lines,
+        Headline("Recall", percent(figures.recall), recalled),
+        Headline("False findings per image", f"{figures.false_per_image:.2f}", images),
+    ]
 
 
 def chance_warning(
