@@ -1,4 +1,4 @@
-"""The demo's images: crops of three texture photographs that ship inside scikit-image (all CC0)."""
+"""Images for the examples: crops of three texture photographs that ship inside scikit-image (all CC0)."""
 
 from collections.abc import Iterator
 from io import BytesIO
@@ -31,10 +31,18 @@ def texture_crops() -> Iterator[tuple[str, str, np.ndarray]]:
 def write_texture_crops(folder: Path) -> None:
     """As folder/part/class/crop-N.png. A file of that name with other pixels is never replaced."""
     for number, (part, name, pixels) in enumerate(texture_crops()):
-        path = folder / part / name / f"crop-{number:03}.png"
-        encoded = BytesIO()
-        Image.fromarray(pixels).save(encoded, "PNG")
-        if path.exists() and path.read_bytes() != encoded.getvalue():
-            raise OutputError(f"{path}: exists and is not the demo's own. Choose another folder with -o.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(encoded.getvalue())
+        write_own_image(folder / part / name / f"crop-{number:03}.png", pixels)
+
+
+def write_own_image(path: Path, pixels: np.ndarray) -> None:
+    """Does what `write_own` does, with pixels as a PNG."""
+    Image.fromarray(pixels).save(encoded := BytesIO(), "PNG")
+    write_own(path, encoded.getvalue())
+
+
+def write_own(path: Path, content: bytes) -> None:
+    """Writes one of the demo's files, and its folders. Refuses to replace a file with other content."""
+    if path.exists() and path.read_bytes() != content:
+        raise OutputError(f"{path}: exists and is not the demo's own. Choose another folder with -o.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
