@@ -163,12 +163,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def estimate_(self) -> float | None:
         return self.model_.estimate
 
-    def fit(self, X: Any, y: Any = None, groups: Iterable[Any] | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, groups: Iterable[Any] | None = None, *, unlabelled: Any = None
+    ) -> Self:
         """Learns from images and their labels, or from the path of a labelled folder or table.
 
         `y` has a label per image; for a multi-label task, a set of labels each, or a 0/1 matrix. It may
         be left out if `X` holds labelled `Sample`s. Images of one group are never split in validation.
         With `detect`, `y` has a list of `Annotation`s per image, which is empty for a good part.
+        `unlabelled` is more images to learn from, in any form that `predict` takes (the default method only).
         """
         settings = get_method(self.method).configure(self.preset, self._settings)
         samples, classes, multilabel = self._labelled(X, y, groups, detect=self._detect)
@@ -192,6 +195,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             start=self._start(),
             checkpoint=CheckpointFile(Path(self.checkpoint), write_atomically) if self.checkpoint else None,
             detect=self._detect,
+            unlabelled=() if unlabelled is None else self._samples(unlabelled),
         )
         self._files, self._updated = {}, False
         return self

@@ -75,6 +75,12 @@ def train(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="One seed gives one model.")] = 0,
     report: Report = None,
+    unlabelled: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="INPUT", help="Also learn from these images, which have no labels. May be repeated."
+        ),
+    ] = None,
     detect: Annotated[
         bool, typer.Option("--detect", help="Learn to find objects, from boxes, polygons or masks.")
     ] = False,
@@ -127,6 +133,7 @@ def train(
         output,
         report,
         **training.parse_assignments(method, preset, assignments),
+        unlabelled=unlabelled or (),
         no_good=no_good,
         detect=detect,
         **{name: value for name, value in policy.items() if value is not None},

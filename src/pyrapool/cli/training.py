@@ -1,5 +1,6 @@
 """`pyrapool train` and `pyrapool update`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from pyrapool.cli.figures import (
 from pyrapool.cli.reading import Reading
 from pyrapool.cli.terminal import say, terminal_run
 from pyrapool.core.errors import OutputError, SettingsError
+from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
-from pyrapool.data import held_out_part
+from pyrapool.data import held_out_part, read_inputs
 from pyrapool.data.messages import counted
 from pyrapool.data.objects import has_objects
 from pyrapool.methods import get_method
@@ -49,6 +51,7 @@ def train(
     report: Path | None = None,
     brief: bool = False,
     advise: bool = True,
+    unlabelled: Sequence[str] = (),
     **options: Any,
 ) -> None:
     """Trains a model, saves it, and prints its figures. Data with a ready split is scored on its test part.
@@ -59,6 +62,7 @@ def train(
         report: the page to write, if any.
         brief: leave out the tables of the test part.
         advise: end with what to do next.
+        unlabelled: images, videos, folders or tables of more images to learn from.
         **options: the classifier's own.
     """
     check_model_destination(output)
@@ -82,9 +86,10 @@ def train(
             run.progress.inform(
                 "This trains a classifier. To find the marked objects in new images, give --detect."
             )
+        pool = _apart_from(tests, read_inputs(unlabelled, notice=run.progress.notice), run)
         amount = counted(len(dataset.samples), "image")
         say(f"Training {classifier.method} on {amount} from {dataset.layout}.", True)
-        classifier.set_params(progress=run.progress).fit(dataset).save(output)
+        classifier.set_params(progress=run.progress).fit(dataset, unlabelled=pool).save(output)
         checkpoint.unlink(missing_ok=True)
 
     model = classifier.model_
@@ -128,3 +133,18 @@ def update(model_file: Path, data: Reading, output: Path, **options: Any) -> Non
     show_classes(model)
     show_choices(model, held_out_decisions(model))
     next_steps.after_update(output, model_file)
+
+
+def _apart_from(tests: Sequence[Sample], unlabelled: Sequence[Sample], run: Run) -> list[Sample]:
+    """Leaves out the files of the test part, whose score must be for images that the model has not seen."""
+
+    def file_of(sample: Sample) -> Path | None:
+        return sample.source.resolve() if isinstance(sample.source, Path) else None
+
+    tested = set(map(file_of, tests)) - {None}
+    kept = [sample for sample in unlabelled if file_of(sample) not in tested]
+    if left_out := len(unlabelled) - len(kept):
+        run.progress.inform(
+            f"Left out of the unlabelled images: {counted(left_out, 'image')} of the test part."
+        )
+    return kept

@@ -43,6 +43,7 @@ class Model:
         predictor: the fitted method, which gives raw scores.
         intensity: the range of the training images' pixel values.
         ledger: a row for each training image.
+        unlabelled: a row, without labels, for each unlabelled image whose features the predictor keeps.
         needs_region: whether all of those were regions, so that it cannot classify a whole image.
         image_size: the width and height of the median training image, by area; `None` in format 1.
         drift: what recent images are compared with; `None` in format 1.
@@ -63,6 +64,7 @@ class Model:
     validation: Validation
     policy: Policy
     ledger: Ledger
+    unlabelled: Ledger | None
     needs_region: bool
     image_size: tuple[int, int] | None
     drift: DriftReference | None

@@ -42,6 +42,8 @@ class Task:
         checkpoint: a file in which a long training may keep its state, and from which it resumes.
         good: the column of the class of good parts, if a memory bank is to be filled from it.
         detect: whether to learn to find the `objects` of the samples.
+        unlabelled: readable images without labels, none of which shares a group with a sample.
+        kept_unlabelled: in an update, the places of the earlier model's unlabelled images that still are so.
     """
 
     samples: Sequence[Sample]
@@ -56,6 +58,8 @@ class Task:
     checkpoint: CheckpointFile | None = None
     good: int | None = None
     detect: bool = False
+    unlabelled: Sequence[Sample] = ()
+    kept_unlabelled: Sequence[int] = ()
 
     @property
     def has_regions(self) -> bool:
@@ -101,6 +105,7 @@ class Method(Generic[OwnSettings]):
     starts_from_model: bool = False
     learns_good_parts: bool = False
     detects: bool = False
+    learns_unlabelled: bool = False
     update: Callable[[Any, np.ndarray, Task, OwnSettings, Run], Fit] | None = None
 
     def configure(self, preset: str | None, overrides: Mapping[str, Any]) -> OwnSettings:

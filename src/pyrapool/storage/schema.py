@@ -284,6 +284,7 @@ class Mix(FileRecord):
     ridge: float
     regression_gain: float
     instance_gain: float
+    rarity_gain: float
     views: bool
 
 
@@ -303,6 +304,8 @@ class ClassHead(FileRecord):
     weights: Matrix
     bias: Vector
     instances: MultipleInstanceClassifier | None
+    offsets: tuple[float, ...]
+    refit: tuple[Matrix, Vector] | None
     usual_distance: PositiveFloat
 
 
@@ -382,6 +385,7 @@ class Exemplars(FileRecord):
     outliers: tuple[NonNegativeInt, ...]
     zooms: tuple[PositiveFloat, ...]
     quantiles: Vector | None
+    unlabelled: Matrix | None
 
 
 class Pretrained(FileRecord):
@@ -555,6 +559,7 @@ class Model(FileRecord):
     validation: Validation
     policy: Policy
     ledger: Ledger
+    unlabelled: Ledger | None
     needs_region: bool
     image_size: tuple[Side, Side] | None
     drift: DriftReference | None

@@ -28,6 +28,7 @@ from pyrapool.training.checks import (
 from pyrapool.training.good_class import require_classes
 from pyrapool.training.held_out import HeldOut, validate
 from pyrapool.training.labels import classes_shown
+from pyrapool.training.unlabelled import choose_unlabelled
 from pyrapool.validation.folds import assign_folds
 from pyrapool.validation.groups import Grouping, group_samples
 
@@ -46,6 +47,7 @@ def train(
     start: Model | None = None,
     checkpoint: CheckpointFile | None = None,
     detect: bool = False,
+    unlabelled: Sequence[Sample] = (),
 ) -> tuple[Model, HeldOut]:
     """`classes` maps each class's name to the value that stands for it in Python, in column order."""
     if start and not (get_method(method).starts_from_model and start.method == method):
@@ -56,6 +58,10 @@ def train(
     if detect and not get_method(method).detects:
         raise SettingsError(
             f"Method '{method}' cannot learn to detect; only 'pretrained' can. Leave out --method."
+        )
+    if unlabelled and not get_method(method).learns_unlabelled:
+        raise SettingsError(
+            f"Method '{method}' cannot use unlabelled images; only 'pretrained' can. Leave out --method."
         )
     good = policy.good if get_method(method).learns_good_parts else None
     require_classes(classes, multilabel, good)
@@ -83,6 +89,8 @@ def train(
             f"The pixel values of {examples(odd)} are far outside the range of the others. "
             "They are trained on, but images like them will be called unknown. Mend or remove them."
         )
+    unlabelled, unlabelled_ledger = choose_unlabelled(unlabelled, task, grouping.ledger, view, intensity, run)
+    task = replace(task, unlabelled=unlabelled)
     fit = get_method(method).fit(task, settings, run)
     learned, held_out = validate(fit, task, grouping.ledger, checked, run)
     model = Model(
@@ -97,6 +105,7 @@ def train(
         policy=policy,
         needs_region=all(sample.region for sample in checked.samples),
         image_size=median_size(task.sizes),
+        unlabelled=unlabelled_ledger,
         **learned,
     )
     return model, held_out.judged_by(model, run)

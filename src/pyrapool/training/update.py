@@ -20,6 +20,7 @@ from pyrapool.training.checks import Checked, check_samples, out_of_range
 from pyrapool.training.good_class import require_classes
 from pyrapool.training.held_out import HeldOut, validate
 from pyrapool.training.train import make_task, median_size
+from pyrapool.training.unlabelled import still_unlabelled
 from pyrapool.validation.groups import exact_copies, group_with_earlier
 
 
@@ -95,6 +96,8 @@ def update(
     ledger = replace(ledger, signs=ledger.signs[:, shown])
     task = make_task(checked, grouping._replace(ledger=ledger), tuple(known), model.multilabel, good, run)
     task = _with_negatives(task, run) if model.multilabel else task
+    still = still_unlabelled(model.unlabelled, checked, run) if model.unlabelled else np.zeros(0, int)
+    task = replace(task, kept_unlabelled=still.tolist())
     fit = method.update(model.predictor, kept, task, method.configure(None, model.settings), run)
     learned, held_out = validate(fit, task, ledger, checked, run)
     updated = replace(
@@ -107,6 +110,7 @@ def update(
         policy=model.policy if model.policy.good in known else replace(model.policy, good=None),
         needs_region=model.needs_region and all(sample.region for sample in checked.samples),
         image_size=model.image_size or median_size(task.sizes),
+        unlabelled=model.unlabelled.rows(still) if model.unlabelled and len(still) else None,
         **learned,
     )
     return updated, held_out.judged_by(updated, run)

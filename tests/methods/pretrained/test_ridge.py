@@ -47,7 +47,7 @@ def problem(multilabel=False, mirror=1, count=40):
 @pytest.mark.parametrize("multilabel", [False, True])
 @pytest.mark.parametrize("views", [False, True])
 def test_the_gradient_is_that_of_the_loss(multilabel, views):
-    arguments, start = (problem(multilabel), np.arange(40) < 34, views), np.log([0.6, 0.4, 0.5, 3, 0.4])
+    arguments, start = (problem(multilabel), np.arange(40) < 34, views), np.log([0.6, 0.4, 0.5, 3, 0.4, 2])
     numeric = approx_fprime(start, lambda at: out_of_fold_loss(at, *arguments)[0], 2e-3)
     assert out_of_fold_loss(start, *arguments)[1] == pytest.approx(numeric, rel=0.03, abs=0.03)
 

@@ -11,6 +11,7 @@ METHOD = Method(
     fit,
     starts_from_model=True,
     learns_good_parts=True,
+    learns_unlabelled=True,
     detects=True,
     update=update,
 )

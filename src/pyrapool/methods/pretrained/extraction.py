@@ -38,6 +38,7 @@ class Features:
         probes, probed: the probes of some of the extracted images, and their rows. With a memory bank that is
             all of them, since an unknown good part counts among the false rejects.
         complete: whether an image has its candidates and worst tokens. One that `update` remembers may not.
+        unlabelled: D for each unlabelled image, in rows of their own.
     """
 
     network: PretrainedNetwork
@@ -48,12 +49,13 @@ class Features:
     probes: RowFile = field(default_factory=RowFile)
     probed: list[int] = field(default_factory=list)
     complete: list[bool] = field(default_factory=list)
+    unlabelled: RowFile = field(default_factory=RowFile)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for file in (self.vectors, self.candidates, self.worst, self.probes):
+        for file in (self.vectors, self.candidates, self.worst, self.probes, self.unlabelled):
             file.__exit__()
 
     def append(self, vectors: np.ndarray, candidates: np.ndarray | None, worst: np.ndarray | None) -> None:
@@ -79,6 +81,10 @@ class Features:
             if row in probed or self.network.detector is not None:
                 self.probes.append(probes)
                 self.probed.append(row)
+        if task.unlabelled:
+            plain = PretrainedNetwork(self.network.encoder, self.network.pooling)
+            for vector in run.spread(_vector, plain, task.unlabelled, "Describing unlabelled images"):
+                self.unlabelled.append(vector)
 
 
 def fit_pooling(encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run) -> TokenPooling:
@@ -119,6 +125,10 @@ def _extract(
         _halved(torch.cat(worst)) if worst else None,
         _halved(original.state.probes),
     )
+
+
+def _vector(network: PretrainedNetwork, sample: Sample, run: Run) -> np.ndarray:
+    return _halved(network(*load_sample(sample), run)[1].joined)
 
 
 def _halved(values: torch.Tensor) -> np.ndarray:

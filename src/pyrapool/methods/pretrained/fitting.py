@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pyrapool.core.run import Run
+from pyrapool.data.messages import counted
 from pyrapool.features.intensity import round_range
 from pyrapool.features.tiling import Tiling
 from pyrapool.features.tokens import TokenEncoder
@@ -48,6 +49,7 @@ def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     final = scales.pop(NO_FOLD)
     run.progress.inform(_scale_in_words(final.tiling, task))
     result = _fit_at(final, task, settings, run)
+    _report_unlabelled(result, run)
     for scale in dict.fromkeys(scales.values()):
         rows = np.isin(task.folds, [fold for fold in scales if scales[fold] is scale])
         result.held_out.classes[rows] = _fit_at(scale, task, settings, run).held_out.classes[rows]
@@ -82,8 +84,13 @@ def update(earlier: Pretrained, kept: np.ndarray, task: Task, settings: Pretrain
                 features.append(exemplars.vectors[place], exemplars.candidates[place], worst)
             else:
                 features.append(exemplars.vectors[place], None, None)
+        if exemplars.unlabelled is not None:
+            for place in task.kept_unlabelled:
+                features.unlabelled.append(exemplars.unlabelled[place])
         # A model of format 1 has no tokens of its old images, to which only the new ones would then be known.
-        return _finish(features, task, settings, run, known, with_foreign=known is not None)
+        result = _finish(features, task, settings, run, known, with_foreign=known is not None)
+    _report_unlabelled(result, run)
+    return result
 
 
 def _scales(
@@ -161,6 +168,21 @@ def _zooms(tiling: Tiling, task: Task) -> tuple[float, ...]:
     if tokens <= ZOOM_TOKENS and not task.has_regions:
         return 0.5, 2.0
     return (1.0,) if tokens <= MIRROR_TOKENS else ()
+
+
+def _report_unlabelled(result: Fit, run: Run) -> None:
+    predictor = result.predictor
+    assert isinstance(predictor, Pretrained)
+    if predictor.exemplars.unlabelled is None:
+        return
+    amount = counted(len(predictor.exemplars.unlabelled), "unlabelled image")
+    if predictor.head.refit is not None:
+        run.progress.inform(f"Learned from {amount} too.")
+    else:
+        run.progress.notice(
+            f"Not used: {amount}, since cross-validation showed harm or could not check every class. "
+            "The model keeps their features, and `update` tries them again."
+        )
 
 
 def _scale_in_words(tiling: Tiling, task: Task) -> str:

@@ -12,10 +12,12 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
 
 from pyrapool.core.targets import Targets
+from pyrapool.validation.out_of_fold import scorable_folds
 
-# The prior values of the ridge, the regression's gain and the multiple-instance classifier's.
-PRIOR_SCALARS = (0.03, 12.0, 0.4)
-# The precision of the prior on the logarithm of each kernel's weight; and on those of the three above, which
+# The prior values of the ridge, and of the gains of the regression, the class maps and the classes' rarity.
+PRIOR_SCALARS = (0.03, 12.0, 0.4, 1.0)
+SCALARS = len(PRIOR_SCALARS)
+# The precision of the prior on the logarithm of each kernel's weight; and on those of the four above, which
 # must move far where only the class maps see the classes.
 SHRINKAGE, SCALAR_SHRINKAGE = 3.0, 0.5
 # How far any logarithm may move from its prior.
@@ -28,7 +30,7 @@ class Mix:
     """How the parts of the head are weighted.
 
     logits = regression_gain x (ridge regression under the kernel 1 + sum_k kernels_k K_k)
-        + instance_gain x (the multiple-instance classifier's scores)
+        + instance_gain x (the multiple-instance classifier's scores) + rarity_gain x `rarity`
 
     Attributes:
         kernels: a weight for each pooled vector's linear kernel. They add up to 1.
@@ -40,13 +42,14 @@ class Mix:
     ridge: float
     regression_gain: float
     instance_gain: float
+    rarity_gain: float
     views: bool
 
     @classmethod
     def of(cls, logarithms: np.ndarray, views: bool) -> "Mix":
-        """Takes the logarithms of the unnormalised kernel weights, the ridge and the two gains."""
-        ridge, regression_gain, instance_gain = np.exp(logarithms[-3:]).tolist()
-        return cls(tuple(softmax(logarithms[:-3]).tolist()), ridge, regression_gain, instance_gain, views)
+        """Takes the logarithms of the unnormalised kernel weights, the ridge and the three gains."""
+        ridge, regression, instance, rare = np.exp(logarithms[-SCALARS:]).tolist()
+        return cls(tuple(softmax(logarithms[:-SCALARS]).tolist()), ridge, regression, instance, rare, views)
 
 
 class Problem(NamedTuple):
@@ -64,6 +67,12 @@ class Problem(NamedTuple):
     folds: np.ndarray
     instance_scores: np.ndarray
 
+    def regression(self, rows: np.ndarray, views: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the kernels' rows of the images that `rows` marks, with their values and weights."""
+        images = np.arange(self.kernels.shape[1] if views else len(rows)) % len(rows)
+        train, (values, weights) = np.flatnonzero(rows[images]), regression_targets(self.targets, rows)
+        return train, values[images[train]], weights[images[train]]
+
 
 def regression_targets(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the N x K values to regress on, and N class-balancing weights that are 0 outside `rows`."""
@@ -72,6 +81,48 @@ def regression_targets(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, 
         return targets.signs / 2, weights
     weights[rows] = targets.rows(rows).weights()[:, 0]
     return (targets.signs > 0) - 1 / targets.signs.shape[1], weights
+
+
+def rarity(targets: Targets, rows: np.ndarray, added: np.ndarray | float = 0.0) -> np.ndarray:
+    """Returns K offsets: minus the logarithm of each class's images among `rows`, with `added` more.
+
+    Balanced weights do not balance a regression that all but interpolates its images: a class that has more
+    of them still covers more of the space. This is logit adjustment. Multi-label offsets are 0.
+    """
+    counts = (targets.signs[rows] > 0).sum(axis=0)
+    # A class that has no image here gets no advantage.
+    logarithms = np.log(np.where(counts, counts, max(counts.max(), 1)) + added)
+    return (logarithms.mean() - logarithms) * (not targets.multilabel)
+
+
+def cross_entropy(logits: np.ndarray, problem: Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the N losses of N x K out-of-fold logits, and their N x K gradients.
+
+    They are 0 outside `rows`, and where the logits are NaN. Single-label, classes count equally.
+    """
+    targets, folds = problem.targets, problem.folds
+    shown, scored, logits = targets.signs > 0, rows & ~np.isnan(logits[:, 0]), np.nan_to_num(logits)
+    if targets.multilabel:
+        # Unbalanced, so that ridge regression's own offsets are right.
+        costs = np.abs(targets.signs) * scored[:, None]
+        terms, chances = np.logaddexp(0, logits) - shown * logits, expit(logits)
+    else:
+        costs = (regression_targets(targets, rows)[1] * scored)[:, None]
+        for fold in np.unique(folds[scored]):
+            # A class with nothing to learn from cannot be found, under any weights.
+            costs[(folds == fold) & ~shown[rows & (folds != fold)].any(axis=0)[targets.indices]] = 0
+        terms, chances = -(shown * log_softmax(logits, 1)), softmax(logits, 1)
+    return (costs * terms).sum(axis=1), costs * (chances - shown)
+
+
+def clearly_worse(first: np.ndarray, second: np.ndarray, problem: Problem, rows: np.ndarray) -> bool:
+    """Tells whether the `first` out-of-fold logits have a higher `cross_entropy` than the `second`.
+
+    It is a paired test: the sum must be higher by one nat and by its standard error, which no single image
+    can bring about.
+    """
+    changes = (cross_entropy(first, problem, rows)[0] - cross_entropy(second, problem, rows)[0])[rows]
+    return bool(changes.sum() > 1 + changes.std() * len(changes) ** 0.5)
 
 
 def out_of_fold_loss(
@@ -87,42 +138,37 @@ def out_of_fold_loss(
         them), and the N x K out-of-fold logits, which are NaN for an image that was not scored.
     """
     kernels, targets, folds, instance_scores = problem
-    mix, count = Mix.of(logarithms, views), len(folds)
+    mix = Mix.of(logarithms, views)
     shares = np.array(mix.kernels)
     joined = np.tensordot(shares.astype(np.float32), kernels, 1).astype(np.float64) + 1
-    images = np.arange(len(joined) if views else count) % count
-    costs, logits = np.zeros(targets.signs.shape), np.full(targets.signs.shape, np.nan)
-    costs[rows] = targets.rows(rows).weights()
-    loss, by_entry, gradient = 0.0, np.zeros_like(joined), np.zeros(len(logarithms))
-    for fold in np.unique(folds[rows & (folds >= 0)]):
+    logits, solved = np.full(targets.signs.shape, np.nan), []
+    for fold in scorable_folds(folds[rows]):
         learning, held = rows & (folds != fold), np.flatnonzero(rows & (folds == fold))
-        if not learning.any():
-            continue
-        values, weights = regression_targets(targets, learning)
-        train = np.flatnonzero(learning[images])
-        noise, cross = mix.ridge / weights[images[train]], joined[np.ix_(held, train)]
+        train, values, weights = problem.regression(learning, views)
+        noise, cross = mix.ridge / weights, joined[np.ix_(held, train)]
         factor = cho_factor(joined[np.ix_(train, train)] + np.diag(noise), check_finite=False)
-        alpha = cho_solve(factor, values[images[train]], check_finite=False)
-        parts = mix.regression_gain * cross @ alpha, mix.instance_gain * instance_scores[held]
-        logits[held] = own = parts[0] + parts[1]
-        shown = targets.signs[held] > 0
-        if targets.multilabel:
-            # Unbalanced, so that ridge regression's own offsets are right.
-            cost = np.abs(targets.signs[held])
-            terms, by_logit = np.logaddexp(0, own) - shown * own, cost * (expit(own) - shown)
-        else:
-            # A class with nothing to learn from cannot be found, under any weights.
-            cost = costs[held] * (shown & (targets.signs[learning] > 0).any(axis=0)).any(axis=1)[:, None]
-            terms, by_logit = -(shown * log_softmax(own, 1)), cost * (softmax(own, 1) - shown)
-        loss += float((cost * terms).sum())
+        alpha = cho_solve(factor, values, check_finite=False)
+        parts = (
+            mix.regression_gain * cross @ alpha,
+            mix.instance_gain * instance_scores[held],
+            mix.rarity_gain * rarity(targets, learning),
+        )
+        logits[held] = parts[0] + parts[1] + parts[2]
+        solved.append((held, train, noise, cross, factor, alpha, parts))
+
+    losses, by_logits = cross_entropy(logits, problem, rows)
+    by_entry, gradient = np.zeros_like(joined), np.zeros(len(logarithms))
+    for held, train, noise, cross, factor, alpha, parts in solved:
+        by_logit = by_logits[held]
         back = cho_solve(factor, mix.regression_gain * cross.T @ by_logit, check_finite=False)
         left, right = np.zeros((2, len(joined), alpha.shape[1]))
         left[held], left[train], right[train] = mix.regression_gain * by_logit, -back, alpha
         by_entry += left @ right.T
-        gradient[-3:] += -noise @ (back * alpha).sum(axis=1), *((by_logit * part).sum() for part in parts)
+        by_ridge = -noise @ (back * alpha).sum(axis=1)
+        gradient[-SCALARS:] += by_ridge, *((by_logit * part).sum() for part in parts)
     by_kernel = kernels.reshape(len(kernels), -1) @ by_entry.astype(np.float32).ravel()
-    gradient[:-3] = shares * (by_kernel - shares @ by_kernel)
-    return loss, gradient, logits
+    gradient[:-SCALARS] = shares * (by_kernel - shares @ by_kernel)
+    return float(losses.sum()), gradient, logits
 
 
 def learn_mix(
@@ -142,12 +188,13 @@ def learn_mix(
         The mix, and the N x K out-of-fold logits under it.
     """
     start = np.log(np.append(prior, PRIOR_SCALARS))
-    shrinkage = np.repeat([SHRINKAGE, SCALAR_SHRINKAGE], [len(prior), 3])
+    shrinkage = np.repeat([SHRINKAGE, SCALAR_SHRINKAGE], [len(prior), SCALARS])
     views = problem.kernels.shape[1] > len(problem.folds)
     if views:
         plain = problem._replace(instance_scores=0 * problem.instance_scores)
-        with_views, without = (out_of_fold_loss(start, plain, rows, used)[0] for used in (True, False))
-        views = with_views < 1.1 * without + 1
+        views = not clearly_worse(
+            *(out_of_fold_loss(start, plain, rows, used)[2] for used in (True, False)), problem, rows
+        )
     tried: dict[bytes, np.ndarray] = {}
 
     def objective(logarithms: np.ndarray) -> tuple[float, np.ndarray]:

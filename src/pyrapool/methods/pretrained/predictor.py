@@ -35,6 +35,7 @@ class Exemplars:
         outliers: the training rows of good images that stood out.
         zooms: of each mirrored view that follows the original.
         quantiles: images; what `ForeignScore` gave each without its group, before the threshold.
+        unlabelled: P x D, the pooled vectors of the unlabelled images, if there are any.
     """
 
     rows: np.ndarray
@@ -44,6 +45,7 @@ class Exemplars:
     outliers: tuple[int, ...]
     zooms: tuple[float, ...]
     quantiles: np.ndarray | None = None
+    unlabelled: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +134,8 @@ class Pretrained(Predictor):
             facts["gain of the class maps"] = (
                 0 if self.head.instances is None else round(mix.instance_gain, 2)
             )
+        if (unlabelled := self.exemplars.unlabelled) is not None:
+            facts["unlabelled images"] = f"{len(unlabelled):,}" + ", not used" * (self.head.refit is None)
         return facts
 
     def kernel_weights(self) -> dict[str, float]:
