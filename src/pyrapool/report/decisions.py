@@ -1,5 +1,6 @@
 """Which parts a model lets through and which it stops, and the two errors that follow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -136,23 +137,13 @@ class Decisions:
 
     def choices(self, model: Model) -> list[Choice]:
         """Returns what the thresholds that `review` can set would give here, from the strictest on."""
-        inspection, policy, own = model.inspection, model.policy, model.defect_threshold
+        own = model.defect_threshold
         # A finding fails a part under any threshold, so a detector's scores cannot simply be shifted.
-        if not model.inspects or model.detects or inspection is None or own is None:
+        if model.detects or own is None:
             return []
-        offered: dict[float | None, tuple[bool, float]] = {}
-        for of_defects in (True, False):
-            count = len(np.unique(inspection.groups[inspection.setters(of_defects)]))
-            supported = [rate for rate in OFFERED_RATES if count >= groups_needed(rate)]
-            # Too few groups for any rate still give one threshold: that at the worst held-out score.
-            for rate in reversed(supported or [0.0]):
-                offered[inspection.threshold(rate, rate if of_defects else None)] = of_defects, rate
-        missed = policy.missed_defects
-        offered[own] = (False, policy.false_rejects) if missed is None else (True, missed)
         choices = []
-        for threshold in sorted(each for each in offered if each is not None):
-            (of_defects, rate), there = offered[threshold], self.moved(threshold - own)
-            option = "--missed-defects" if of_defects else "--false-rejects"
+        for threshold, (name, rate) in offered_thresholds(model).items():
+            option, there = f"--{name.replace('_', '-')}", self.moved(threshold - own)
             choices.append(Choice(option, rate, threshold == own, there.missed_defects, there.false_rejects))
         return choices
 
@@ -176,6 +167,28 @@ class Decisions:
     def verdict(self, row: int) -> str:
         """Returns one image's verdict, as a word."""
         return VERDICTS[self.verdicts[row]]
+
+
+def offered_thresholds(
+    model: Model, rates: Sequence[float] = OFFERED_RATES
+) -> dict[float, tuple[str, float]]:
+    """Returns the model's own threshold and those for the rising `rates`, from the strictest on.
+
+    With each comes what sets it: "false_rejects" or "missed_defects", and the rate.
+    """
+    inspection, policy, own = model.inspection, model.policy, model.defect_threshold
+    if not model.inspects or inspection is None or own is None:
+        return {}
+    offered: dict[float | None, tuple[str, float]] = {}
+    for of_defects, name in ((True, "missed_defects"), (False, "false_rejects")):
+        count = len(np.unique(inspection.groups[inspection.setters(of_defects)]))
+        supported = [rate for rate in rates if count >= groups_needed(rate)]
+        # Too few groups for any rate still give one threshold: that at the worst held-out score.
+        for rate in reversed(supported or [0.0]):
+            offered[inspection.threshold(rate, rate if of_defects else None)] = name, rate
+    missed = policy.missed_defects
+    offered[own] = ("false_rejects", policy.false_rejects) if missed is None else ("missed_defects", missed)
+    return {threshold: offered[threshold] for threshold in sorted(t for t in offered if t is not None)}
 
 
 def held_out_decisions(model: Model) -> Decisions | None:

@@ -21,26 +21,27 @@ def pick_for_labelling(
     model: Model, samples: Sequence[Sample], count: int, run: Run
 ) -> list[tuple[Prediction | DataError, Sample]]:
     """`count` samples that are uncertain and varied, and any that cannot be read; in input order."""
-    results = list(run.spread(_sketch, model, samples, "Classifying"))
+    results = list(run.spread(predict_and_sketch, model, samples, "Classifying"))
     usable = {row: result for row, result in enumerate(results) if not isinstance(result, DataError)}
     caveats = Caveats()
     for row, (prediction, _) in usable.items():
         caveats.add(samples[row], prediction)
     caveats.announce(run)
-    uncertainty = np.array(
-        [1 - prediction.confidence + prediction.unknown / 4 for prediction, _ in usable.values()]
-    )
-    sketches = np.array([sketch for _, sketch in usable.values()])
-    chosen = (
-        set(np.array(list(usable))[diversity_sampling(uncertainty, sketches, count)].tolist())
-        if usable
-        else set()
-    )
+    rows = list(usable)
+    chosen = {rows[place] for place in most_informative(list(usable.values()), count)}
     return [
         (result if isinstance(result, DataError) else result[0], sample)
         for row, (result, sample) in enumerate(zip(results, samples, strict=True))
         if row in chosen or row not in usable
     ]
+
+
+def most_informative(results: Sequence[tuple[Prediction, np.ndarray]], count: int) -> list[int]:
+    """Returns the places of the `count` results of `predict_and_sketch` most worth a label, best first."""
+    if not results:
+        return []
+    uncertainty = np.array([1 - prediction.confidence + prediction.unknown / 4 for prediction, _ in results])
+    return diversity_sampling(uncertainty, np.array([sketch for _, sketch in results]), count)
 
 
 def diversity_sampling(uncertainty: np.ndarray, vectors: np.ndarray, count: int) -> list[int]:
@@ -57,8 +58,8 @@ def diversity_sampling(uncertainty: np.ndarray, vectors: np.ndarray, count: int)
     return chosen
 
 
-def _sketch(model: Model, sample: Sample, run: Run) -> tuple[Prediction, np.ndarray] | DataError:
-    """The prediction, and each pooled vector at unit length, in a count sketch."""
+def predict_and_sketch(model: Model, sample: Sample, run: Run) -> tuple[Prediction, np.ndarray] | DataError:
+    """Returns the prediction, and each pooled vector at unit length, in a count sketch."""
     try:
         prediction, output = model.examine(sample, run)
     except DataError as error:
