@@ -24,12 +24,14 @@ class Limits(NamedTuple):
         upload_bytes: the size of the largest request.
         queue: the most requests that are being received, waiting or being answered.
         local: whether the service listens on loopback alone.
+        same_origin: whether to refuse what a browser sends on behalf of another site's page.
     """
 
     token: str | None = None
     upload_bytes: int = 64 * 10**6
     queue: int = 64
     local: bool = True
+    same_origin: bool = False
 
 
 class Gate:
@@ -70,12 +72,14 @@ class Gate:
             self.in_hand -= uploading
 
     def _refusal(self, headers: Headers, uploading: bool) -> HTTPException | None:
-        token, _, queue, local = self.limits
+        token, _, queue, local, same_origin = self.limits
         # A web page elsewhere can point its own name at loopback, but it cannot change this header.
         if local and not token and not _is_local(headers.get("host", "localhost")):
             return HTTPException(
                 421, "This service answers to localhost only. Behind a proxy, give it --token."
             )
+        if same_origin and _is_cross_origin(headers):
+            return HTTPException(403, "This service answers its own page only.")
         if not uploading:
             return None
         scheme, _, given = headers.get("authorization", "").partition(" ")
@@ -100,6 +104,14 @@ class Gate:
         return HTTPException(
             413, f"The request is over {megabytes:g} MB. Start the service with a larger --max-upload."
         )
+
+
+def _is_cross_origin(headers: Headers) -> bool:
+    """A browser names the origin of a script's request, but of an image only whether it is the same."""
+    own = f"http://{headers.get('host')}"
+    is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    # A link from elsewhere may open the page, since that shows nothing to the other site.
+    return headers.get("origin", own) != own or (is_foreign and headers.get("sec-fetch-dest") != "document")
 
 
 def _is_local(host: str) -> bool:

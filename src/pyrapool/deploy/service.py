@@ -131,7 +131,7 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
         in_hand.append(name)
         with Cancellation().watching() as abandoned:
             result = workers.submit(copy_context().run, decode_and_work)
-        watcher = asyncio.create_task(_cancel_on_hang_up(request, abandoned))
+        watcher = asyncio.create_task(cancel_on_hang_up(request, abandoned))
         try:
             body = await asyncio.wrap_future(result)
         except (PyrapoolError, Cancelled):
@@ -232,7 +232,8 @@ def run_app(app: FastAPI, listener: socket.socket, run: Run) -> None:
     Server(uvicorn.Config(app, log_level="error")).run([listener])
 
 
-async def _cancel_on_hang_up(request: Request, work: Cancellation) -> None:
+async def cancel_on_hang_up(request: Request, work: Cancellation) -> None:
+    """Sets `work` once the client of a request, whose body has been read, has gone."""
     while (await request.receive())["type"] != "http.disconnect":
         pass
     work.set()
