@@ -139,6 +139,16 @@ def flawed():
     return make
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from benchmarks.browser import has_chromium, open_chromium
+
+    if not has_chromium():
+        pytest.skip("needs chromium and chromedriver")
+    with open_chromium() as driver:
+        yield driver
+
+
 @pytest.fixture(scope="session")
 def surface():
     """Makes a grainy surface with marks, given as boxes: black cracks, white pits and grey stains."""

@@ -1,60 +1,26 @@
 """The report and the service's page, in a real browser."""
 
-import os
-import shutil
 import subprocess
 from base64 import b64decode
 from io import BytesIO
-from threading import Thread
 
 import numpy as np
 import pytest
-import uvicorn
 from PIL import Image
-from selenium import webdriver
-from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
+from benchmarks.browser import find, resize, serving, texts
 from pyrapool import Annotation, Classifier, Region, Sample, load
 from pyrapool.core.run import Progress, Run
 from pyrapool.deploy.gate import Limits
 from pyrapool.deploy.live_model import LiveModel
-from pyrapool.deploy.service import listen, make_app
+from pyrapool.deploy.service import make_app
 from pyrapool.report.assessment import evaluate
 from pyrapool.report.images import embed_images
 from pyrapool.report.page import write_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyrapool.core.run.Notice")
 NAMES = {"across": "<b>x</b>", "down": '</script>"&', "slanted": "é 傷"}
-FLAGS = (
-    "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in FLAGS.split() + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
-
-
-def find(browser, selector):
-    return browser.find_elements(By.CSS_SELECTOR, selector)
-
-
-def texts(browser, selector):
-    return [element.get_property("innerText") for element in find(browser, selector)]
-
-
-def resize(browser, width):
-    metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 
 
 @pytest.fixture
@@ -212,14 +178,9 @@ def test_the_drop_page_draws_findings(browser, detectors, surface, tmp_path):
     load(detectors[0]).set_rules(mm_per_pixel=0.1).save(detectors[0])
     Image.fromarray(surface(1, crack=[(10, 8, 41, 11), (10, 30, 30, 33)])).save(tmp_path / "a.png")
     app = make_app(LiveModel(detectors[0], Progress()), Limits(), Run(), id)
-    server, listener = uvicorn.Server(uvicorn.Config(app, log_level="error")), listen("127.0.0.1", 0)
-    (thread := Thread(target=server.run, args=([listener],))).start()
-    try:
-        browser.get(f"http://127.0.0.1:{listener.getsockname()[1]}")
+    with serving(app) as address:
+        browser.get(address)
         find(browser, "#file")[0].send_keys(str(tmp_path / "a.png"))
         (card,) = WebDriverWait(browser, 60).until(lambda _: texts(browser, ".card figcaption"))
         assert card.startswith("fail\n2 \N{MULTIPLICATION SIGN} crack, the longest 3.1 mm")
         assert find(browser, ".card img")[0].get_property("naturalWidth") == 800
-    finally:
-        server.should_exit = True
-        thread.join()
