@@ -1,13 +1,10 @@
 """Text, tables and progress on the terminal. Users' text is never read as markup or a control code."""
 
-import os
 import re
-import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from subprocess import list2cmdline
 from typing import Any
 
 from rich import progress as bars
@@ -17,6 +14,7 @@ from rich.table import Table
 
 from pyrapool.core.cluster import DaskCluster
 from pyrapool.core.run import Progress, Run
+from pyrapool.data.messages import command_line as command_line
 from pyrapool.storage.cache import FeatureCache
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -29,11 +27,6 @@ LOG_INTERVAL = 15
 def printable(text: object) -> str:
     """Gives `text` with its control characters written as escapes."""
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", str(text))
-
-
-def command_line(words: Iterable[object]) -> str:
-    """Joins the words of a command, quoted as this system's shell needs them."""
-    return (list2cmdline if os.name == "nt" else shlex.join)(list(map(str, words)))
 
 
 def console(stderr: bool = False) -> Console:

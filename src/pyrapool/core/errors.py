@@ -9,6 +9,10 @@ class DataError(PyrapoolError):
     """An image, folder or table cannot be used."""
 
 
+class NoLabelsError(DataError):
+    """A folder holds images, but nothing that gives their classes."""
+
+
 class SettingsError(PyrapoolError):
     """A method, preset or setting is unknown or has a bad value."""
 

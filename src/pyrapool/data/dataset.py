@@ -13,7 +13,7 @@ from pyrapool.data.clips import with_frames
 from pyrapool.data.decoding.foreign import FOREIGN_SUFFIXES
 from pyrapool.data.grouping import parse_rule, regroup
 from pyrapool.data.label_choice import choose_labels
-from pyrapool.data.layouts import exports, folders, idx, sidecars, tables, voc
+from pyrapool.data.layouts import exports, folders, idx, sidecars, tables, voc, workbench
 from pyrapool.data.layouts.layout import Layout, Listing, Request, role_of
 from pyrapool.data.messages import Notify, reading
 from pyrapool.data.names import is_good, lookalikes
@@ -22,7 +22,7 @@ from pyrapool.data.samples import join_images, make_samples, settle_unit
 from pyrapool.data.walking import subfolders
 
 # Each gives a `Layout` if it knows the path. Class folders come last, since any folder could be one.
-RECOGNISERS = tuple(layout.recognise for layout in (tables, idx, voc, exports, sidecars, folders))
+RECOGNISERS = tuple(layout.recognise for layout in (workbench, tables, idx, voc, exports, sidecars, folders))
 
 
 @dataclass
@@ -135,8 +135,13 @@ def read_dataset(
 
 def held_out_part(path: str | os.PathLike[str]) -> str | None:
     """Gives the part of a ready split on which to report after training: test, else validation, or `None`."""
+    return _held_out(split_parts(path))
+
+
+def split_parts(path: str | os.PathLike[str]) -> list[str]:
+    """Gives the labelled parts of the data's ready split; none if it has no split."""
     with reading(Path(path)):
-        return _held_out(_recognise(Path(path)).parts)
+        return _recognise(Path(path)).parts
 
 
 def _recognise(path: Path) -> Layout:

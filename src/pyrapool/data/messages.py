@@ -1,12 +1,15 @@
 """Wording and checks that the readers share."""
 
 import errno
+import os
+import shlex
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
 from io import BufferedReader
 from pathlib import Path
+from subprocess import list2cmdline
 from typing import TypeAlias
 
 from pyrapool.core.errors import DataError
@@ -34,6 +37,11 @@ def examples(names: Iterable[object]) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
+
+
+def command_line(words: Iterable[object]) -> str:
+    """Joins the words of a command, quoted as this system's shell needs them."""
+    return (list2cmdline if os.name == "nt" else shlex.join)(list(map(str, words)))
 
 
 def check_bytes(path: Path, size: int, limit: int) -> None:

@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from pyrapool.core.annotation import AnnotatedImage, Annotation, MaskFile
-from pyrapool.core.errors import DataError
+from pyrapool.core.errors import DataError, NoLabelsError
 from pyrapool.data.decoding.foreign import FOREIGN_SUFFIXES
 from pyrapool.data.layouts.folder_tree import FolderTree, Split, is_unlabelled
 from pyrapool.data.layouts.layout import Layout, Listing, Request, is_held_out
 from pyrapool.data.layouts.sheets import is_table
 from pyrapool.data.layouts.sorted_folders import is_multilabel, shows_no_class, written_name
-from pyrapool.data.messages import counted, examples, file_sha256
+from pyrapool.data.messages import command_line, counted, examples, file_sha256
 from pyrapool.data.names import is_good, normal_name
 from pyrapool.data.video import INSTALL, is_video
 from pyrapool.data.walking import entries, find_images, is_folder, is_image_or_video, report_other_files
@@ -163,6 +163,7 @@ def _refuse_foreign(folder: Path, files: list[Path]) -> None:
 def _no_classes(root: Path, files: list[Path], request: Request) -> DataError:
     lines = [f"{root} has no class folders with images in them, so there are no labels."]
     if any(map(is_image_or_video, files)):
+        lines.append(f"To label them in your browser, run: {command_line(['pyrapool', 'workbench', root])}")
         lines.append(
             "Put its images in a subfolder that is named after their class."
             if request.adding
@@ -176,4 +177,4 @@ def _no_classes(root: Path, files: list[Path], request: Request) -> DataError:
     lines += [] if request.adding else expected_layout(root)
     if tables := [path for path in entries(root) if is_table(path) and path.suffix.lower() != ".txt"]:
         lines.append(f"If the labels are in a table, give that instead: {examples(tables)}")
-    return DataError("\n".join(lines))
+    return (DataError if tables else NoLabelsError)("\n".join(lines))

@@ -37,6 +37,7 @@ ROBOFLOW_UNLABELLED = "Unlabeled"
 VISA_FOLDER = "split_csv"
 VISA_HEADER = ["object", "split", "label", "image", "mask"]
 NO_PART = "(none)"
+WORKBENCH_TABLE = "pyrapool-labels.csv"
 
 
 def recognise(path: Path) -> Layout | None:
@@ -171,7 +172,7 @@ def _labeller(
     """Gives the step that sets a row's labels from its cell."""
     column = "labels" if "labels" in columns else "label"
     cells = [row.cells.get(column, "") for row in rows]
-    if is_result:  # `predict` writes each name as it is, and joins them with bars.
+    if is_result or table.name == WORKBENCH_TABLE:  # These hold each name as it is, joined with bars.
         labels = {c: split_at_bars(c) if column == "labels" else (normal_name(c),) for c in cells}
     else:
         try:

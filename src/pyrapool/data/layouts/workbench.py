@@ -1,0 +1,35 @@
+"""The label table that the workbench keeps, given by its own path or by its folder's."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from pyrapool.data.layouts import tables
+from pyrapool.data.layouts.layout import Layout, Listing, Request, is_held_out
+from pyrapool.data.walking import is_file
+
+
+def recognise(path: Path) -> Layout | None:
+    table = path / tables.WORKBENCH_TABLE if path.is_dir() else path
+    if table.name != tables.WORKBENCH_TABLE or not is_file(table):
+        return None
+    layout = tables.recognise(table)
+    assert layout is not None
+    return replace(layout, read=partial(_read, layout, path, table))
+
+
+def _read(layout: Layout, path: Path, table: Path, request: Request) -> Listing:
+    """A sample is a whole image, whose boxes only say where its labels are; with `--boxes`, it is a box."""
+    if path != table and not is_held_out(request.part or ""):
+        request.notice(f"The labels of {path} are those of the workbench, in {table.name}.")
+    listing = replace(layout.read(request), layout="the workbench's table")
+    if request.boxes:
+        return replace(listing, unit="object")
+    rows = [(row, any(a.region for a in row.annotations)) for row in listing.images]
+    labelled = {row.source for row, is_box in rows if not is_box}
+    return replace(
+        listing,
+        unit="image",
+        images=[row for row, is_box in rows if not is_box or row.source not in labelled],
+        outlines=[row for row, is_box in rows if is_box and row.source in labelled],
+    )
