@@ -151,6 +151,49 @@ def train(
 
 
 @app.command()
+def workbench(
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="Images with no labels, or any DATA that `train` reads.")
+    ],
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", show_default=False, help="[default: any free one]")
+    ] = 0,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FOLDER", help="Keep the labels and models here instead."),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in `train`.")
+    ] = None,
+    images: Images = None,
+    label_from: LabelFrom = None,
+    channels: Annotated[str | None, typer.Option(metavar="1,2,4", help="Of a microscope's TIFF.")] = None,
+    projection: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a z-stack: max, mean or middle.")
+    ] = None,
+    threads: Threads = None,
+    device: Device = "auto",
+) -> None:
+    """Label images, train, set the threshold and save the model, in your browser."""
+    from pyrapool.cli import terminal, training
+    from pyrapool.cli.workbench import open_workbench
+    from pyrapool.data import parse_planes
+
+    open_workbench(
+        folder,
+        port,
+        not no_browser,
+        terminal.terminal_run(threads, device),
+        home=output,
+        settings=training.parse_assignments(DEFAULT_METHOD, None, assignments) if assignments else {},
+        planes=parse_planes(channels, projection),
+        images=images,
+        label_from=label_from,
+    )
+
+
+@app.command()
 def predict(
     model: ModelFile,
     inputs: Inputs,

@@ -1,0 +1,198 @@
+"""The accepted labels, which are on disk before a change counts as made."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from threading import RLock
+
+from pydantic import BaseModel, ValidationError
+
+from pyrapool.core.errors import DataError, PyrapoolError
+from pyrapool.core.limits import check_class_count
+from pyrapool.data.layouts.sheets import check_cell
+from pyrapool.data.layouts.tables import WORKBENCH_TABLE
+from pyrapool.data.messages import Notify, counted, examples, open_regular, reading
+from pyrapool.data.names import is_good, natural_key, normal_name
+from pyrapool.storage.atomic import write_atomically, write_beside_others
+from pyrapool.storage.locking import sole_writer
+from pyrapool.workbench.folder import Folder
+from pyrapool.workbench.table import Mark, Marks, Table, read_table, write_table
+
+SETUP_FILE = ".pyrapool-workbench.json"
+MAX_NAME_LENGTH = 100
+
+
+class ConflictError(PyrapoolError):
+    """A request would overwrite something that its sender has not seen."""
+
+
+class Setup(BaseModel, frozen=True):
+    """What the table cannot say. No label depends on it.
+
+    Attributes:
+        classes: in the order of their keys, with those that have no image yet.
+        good: the class of good parts, if it is not named good or ok.
+        several: whether a key adds a label to those that an image has, instead of replacing them.
+    """
+
+    classes: tuple[str, ...] = ()
+    good: str | None = None
+    several: bool = False
+
+
+class Change(BaseModel):
+    """The marks that an image is to have, and those that the sender saw on it."""
+
+    name: str
+    before: tuple[Mark, ...]
+    after: tuple[Mark, ...]
+
+
+class Edit(BaseModel):
+    """Changes that are made all together or not at all. `setup` is its value before and after."""
+
+    changes: list[Change] = []
+    setup: tuple[Setup, Setup] | None = None
+
+
+class Labels:
+    """The label table of a folder, which other tabs, processes and programs may change too.
+
+    Every edit says what it replaces, and is refused if that is no longer there (compare-and-swap).
+
+    Attributes:
+        path: the table's file. It is first written with the first change.
+        table, setup: as they are on disk. They are replaced and never altered, so reading takes no lock.
+        version: grows with each change, from whatever source.
+        problem: why the file cannot be read, if so. Nothing is written over it meanwhile.
+    """
+
+    def __init__(self, home: Path, folder: Folder, first: Table, notice: Notify) -> None:
+        """Opens the table in the folder `home`, or starts from the labels `first` if there is none."""
+        self.path, self.table, self.setup = home / WORKBENCH_TABLE, first, Setup()
+        self.version, self.problem = 0, ""
+        self._folder, self._notice, self._lock = folder, notice, RLock()
+        self._content: bytes | None = None
+        self._unreadable: bytes | None = None
+        self.refresh()
+        self.setup = self._completed(self.setup)
+
+    @property
+    def good(self) -> str | None:
+        """The class of good parts."""
+        return next((name for name in self.setup.classes if is_good(name, self.setup.good)), None)
+
+    @property
+    def is_written(self) -> bool:
+        return self._content is not None
+
+    def refresh(self) -> None:
+        """Takes up whatever another program has written."""
+        with self._lock:
+            try:
+                content = _read_if_there(self.path)
+                if content is None or content == self._content:
+                    self._unreadable, self.problem = None, ""
+                elif content != self._unreadable:
+                    self._unreadable = content  # Until it proves otherwise.
+                    self._take(read_table(self.path, self._folder), content)
+                    self._unreadable, self.problem = None, ""
+            except PyrapoolError as error:
+                self.problem = str(error)
+
+    def apply(self, edit: Edit) -> tuple[int, int]:
+        """Writes an edit to disk, and returns the version before and after it.
+
+        Raises:
+            ConflictError: something that it replaces has changed meanwhile.
+            PyrapoolError: it is not valid, or the file cannot be read or written. No label has changed.
+        """
+        with self._writing():
+            first, marks = self.version, dict(self.table.marks)
+            if stale := [each.name for each in edit.changes if marks.get(each.name, ()) != each.before]:
+                raise ConflictError(f"Another tab or program has just changed {examples(stale)}. Look again.")
+            if edit.setup and edit.setup[0] != self.setup:
+                raise ConflictError("Another tab or program has just changed the classes. Look again.")
+            setup = edit.setup[1] if edit.setup else self.setup
+            self._check(edit, setup)
+            marks |= {change.name: change.after for change in edit.changes}
+            self._write(replace(self.table, marks={name: each for name, each in marks.items() if each}))
+            self.version += 1
+            self.setup = self._completed(setup)
+            with suppress(PyrapoolError):  # The labels are safe, and so the edit has been made.
+                write_atomically(self.path.with_name(SETUP_FILE), self.setup.model_dump_json().encode())
+            return first, self.version
+
+    @contextmanager
+    def frozen(self) -> Iterator[Marks]:
+        """Makes sure that the file holds the marks that this yields, for the length of the block."""
+        with self._writing():
+            self._write(self.table)
+            yield self.table.marks
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._lock, sole_writer(self.path):
+            self.refresh()
+            if self.problem:
+                raise DataError(self.problem)
+            yield
+
+    def _write(self, table: Table) -> None:
+        content = write_table(table, self.path, self._folder)
+        if content != _read_if_there(self.path):
+            write_atomically(self.path, content)
+        self.table, self._content = table, content
+
+    def _take(self, table: Table, content: bytes) -> None:
+        """A spreadsheet that was left open saves an old state, so what it drops is kept in a copy."""
+        lost = [
+            name for name, marks in self.table.marks.items() if not {*marks} <= {*table.marks.get(name, ())}
+        ]
+        if lost and self._content is not None:
+            try:
+                copy = write_beside_others(self.path.with_stem(f"{self.path.stem}-earlier"), self._content)
+            except PyrapoolError:
+                self._unreadable = None  # It is tried again once there is room.
+                raise
+            self._notice(
+                f"Another program has changed or removed the labels of {counted(len(lost), 'image')} in "
+                f"{self.path.name}: {examples(lost)}. The table as it was before is kept as {copy.name}."
+            )
+        self.table, self._content = table, content
+        with suppress(DataError, ValidationError):
+            self.setup = Setup.model_validate_json(_read_if_there(self.path.with_name(SETUP_FILE)) or "")
+        self.setup = self._completed(self.setup)
+        self.version += 1
+
+    def _completed(self, setup: Setup) -> Setup:
+        """Adds the classes that only the table has."""
+        used = {mark.label for marks in self.table.marks.values() for mark in marks} - {""}
+        classes = tuple(dict.fromkeys([*setup.classes, *sorted(used, key=natural_key)]))
+        return Setup(
+            classes=classes, good=setup.good if setup.good in classes else None, several=setup.several
+        )
+
+    def _check(self, edit: Edit, setup: Setup) -> None:
+        marks = [mark for change in edit.changes for mark in change.after]
+        names = {*setup.classes, *(mark.label for mark in marks if mark.label)}
+        check_class_count(len(names))
+        for name in names.difference(self.setup.classes):
+            check_cell("The name", name)
+            if not 0 < len(name) <= MAX_NAME_LENGTH or name != normal_name(name) or "|" in name:
+                raise DataError(f"A class takes a name of 1 to {MAX_NAME_LENGTH} characters, without a |.")
+        for change in edit.changes:
+            # An image that has gone keeps its rows, whose class can still be renamed.
+            if change.name not in self.table.marks and change.name not in self.table.others:
+                self._folder.sample(change.name)
+        for _, box, mask in marks:
+            check_cell("The mask", mask)
+            if box and min(box.width, box.height) < 1:
+                raise DataError("A box must be at least a pixel wide and high.")
+
+
+def _read_if_there(path: Path) -> bytes | None:
+    with reading(path), suppress(FileNotFoundError), open_regular(path) as file:
+        return file.read()
+    return None

@@ -1,0 +1,207 @@
+"""All that one running workbench holds: the folder, its labels, the last training and the jobs."""
+
+import os
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+from pyrapool.core.cancellation import check_cancelled
+from pyrapool.core.errors import DataError, OutputError, TrainingError
+from pyrapool.core.run import POLL_SECONDS, Run
+from pyrapool.core.sample import Planes
+from pyrapool.data.layouts.tables import WORKBENCH_TABLE
+from pyrapool.data.messages import counted, examples
+from pyrapool.data.planes import ALL_PLANES
+from pyrapool.storage.atomic import make_folder
+from pyrapool.workbench import saving
+from pyrapool.workbench.folder import Folder
+from pyrapool.workbench.importing import Existing
+from pyrapool.workbench.jobs import Job
+from pyrapool.workbench.labels import ConflictError, Labels
+from pyrapool.workbench.learning import Choices, learn, propose
+from pyrapool.workbench.lookalikes import find_lookalikes
+from pyrapool.workbench.pictures import Pictures
+from pyrapool.workbench.results import Results
+from pyrapool.workbench.table import Table
+
+
+class Session:
+    """One open folder. Every tab shows the same session, and any thread may call it.
+
+    Args:
+        data: a folder of images, with or without labels; or a table or export that lists images.
+        run: the threads, the device and the feature cache.
+        home: where the label table and the models are written; by default, in the images' folder.
+        settings: those of the default method that differ from their defaults.
+        planes: the channels and the projection of a microscope's TIFF.
+        images, label_from: how to read the labels that `data` already has, as `read_dataset` takes them.
+
+    Raises:
+        DataError: there is no image.
+        OutputError: `home` cannot be written.
+    """
+
+    def __init__(
+        self,
+        data: Path,
+        run: Run,
+        home: Path | None = None,
+        settings: dict[str, Any] | None = None,
+        planes: Planes = ALL_PLANES,
+        images: Path | None = None,
+        label_from: str | None = None,
+    ) -> None:
+        self.run, self._settings, self._lock = run, settings or {}, RLock()
+        # A page that outlives its server must not take the next one's version numbers for this one's.
+        self._id, self._versions = secrets.token_hex(4), {"images": 0, "groups": 0, "results": 0}
+        self.notices: list[str] = []
+        self.groups: list[list[str]] = []
+        self.results: Results | None = None
+        self.job: Job | None = None
+        self.grouping: Job | None = None
+        self._policy: dict[str, float] = {}
+        self._saved: dict[str, Any] = {}
+
+        data = data.parent if data.name == WORKBENCH_TABLE else data
+        is_resumed = data.is_dir() and ((home or data) / WORKBENCH_TABLE).exists()
+        existing = None if is_resumed else Existing(data, images, label_from, self._notice)
+        self.folder = Folder(existing.root() if existing else data, planes)
+        self.home = Path(os.path.realpath(home or self.folder.root))
+        self.pictures = Pictures(self.folder, run)
+        self.folder.scan(self._notice)
+        if not self.folder.files:
+            raise DataError(" ".join([f"No images in {data}. Give a folder of image files.", *self.notices]))
+        try:
+            make_folder(self.home)
+        except OutputError as error:
+            raise OutputError(f"{error} Name one for the labels and models with --output FOLDER.") from None
+        first = existing.as_table(self.folder, self._notice) if existing else Table()
+        self.labels = Labels(self.home, self.folder, first, self._notice)
+        self._imported = existing.layout if existing and first.marks else ""
+        if self._imported and self.labels.is_written:
+            self._notice(f"The labels are those of {self.labels.path}, and not of {data}.")
+        self._notice_missing()
+
+    def status(self) -> dict[str, Any]:
+        """Gives what changes by the second, and the version of everything else."""
+        self.labels.refresh()
+        results, marks = self.results, self.labels.table.marks
+        changed = {name for name, _ in marks.items() ^ results.marks.items()} if results else ()
+        return {
+            "session": self._id,
+            "versions": self._versions | {"labels": self.labels.version},
+            "job": self.job and self.job.status(),
+            "grouping": self.grouping and self.grouping.status(),
+            "notices": self.notices,
+            "problem": self.labels.problem,
+            "imported": "" if self.labels.is_written else self._imported,
+            "changed": len(changed),
+            "saved": {kind: saved for kind, (model, saved) in self._saved.items() if self._is_current(model)},
+        }
+
+    def scan(self) -> None:
+        """Lists the folder again, and looks for the look-alikes among any new images."""
+        with self._lock:
+            earlier = list(self.folder.files)
+            self.folder.scan(self._notice)
+            if list(self.folder.files) != earlier:
+                self._versions["images"] += 1
+                self._notice_missing()
+                self.start_grouping()
+
+    def start_grouping(self) -> None:
+        """Starts to look for look-alikes in the background. It pauses while any other job runs."""
+
+        def give_way() -> None:
+            while self.job and self.job.is_running:
+                check_cancelled()
+                self.job.wait(POLL_SECONDS)
+
+        def work(run: Run) -> None:
+            from pyrapool.methods.pretrained.settings import PretrainedSettings
+
+            for groups in find_lookalikes(self.folder, PretrainedSettings(**self._settings), run, give_way):
+                run.check_cancelled()
+                self.groups = groups
+                self._versions["groups"] += 1
+
+        if self.grouping:
+            self.grouping.cancel()
+        self.grouping = Job("group", work, self.run)
+
+    def start_training(self, choices: Choices) -> None:
+        """Starts to train and then to propose. The earlier model stays until the new one is ready."""
+
+        def work(run: Run) -> None:
+            results = learn(self.labels, self.folder, self._settings, choices, self._policy, run)
+            run.check_cancelled()
+            assert isinstance(run.progress, Job)
+            self._publish(replace(results, notes=run.progress.notes))
+            for proposals in propose(results, self.folder, run):
+                with self._lock:  # The threshold may have been moved meanwhile.
+                    self._publish(replace(self.trained(), **proposals))
+
+        self._start("train", work)
+
+    def move_threshold(self, position: int, policy: dict[str, float]) -> None:
+        """Gives the model the threshold at this place of its scale, which the sender saw as `policy`."""
+        with self._lock:
+            results = self.trained()
+            offered = dict(enumerate(results.scale.positions)) if results.scale else {}
+            if position not in offered or offered[position].policy != policy:
+                raise ConflictError("The model has just been trained again. Choose its threshold anew.")
+            self._policy = policy
+            self._publish(replace(results.with_policy(policy), position=position))
+
+    def start_saving(self, request: saving.Saving) -> None:
+        """Starts to write the model, with its present threshold."""
+        results, path = self.trained(), request.destination(self.home)
+
+        def work(run: Run) -> None:
+            saving.save(results, path, replace(run, device="cpu"))
+            commands = saving.commands(results, path, self.labels.path) if request.kind == "pyra" else []
+            self._saved = self._saved | {
+                request.kind: (results.model, {"path": str(path), "commands": commands})
+            }
+
+        self._start("save", work)
+
+    def trained(self) -> Results:
+        """Gives the results of the last training, or raises `TrainingError` if there has been none."""
+        if self.results is None:
+            raise TrainingError("There is no model yet. Train one first.")
+        return self.results
+
+    def close(self) -> None:
+        """Stops the jobs, and gives them a moment to clear up."""
+        jobs = list(filter(None, (self.grouping, self.job)))
+        for job in jobs:
+            job.cancel()
+        for job in jobs:
+            job.wait(2)
+
+    def _start(self, kind: str, work: Callable[[Run], None]) -> None:
+        with self._lock:
+            if self.job and self.job.is_running:
+                raise TrainingError("The workbench is still busy. Wait for it, or cancel what it is doing.")
+            self.job = Job(kind, work, self.run)
+
+    def _publish(self, results: Results) -> None:
+        with self._lock:
+            self.results = results
+            self._versions["results"] += 1
+
+    def _is_current(self, model: object) -> bool:
+        return self.results is not None and self.results.model is model
+
+    def _notice(self, message: str) -> None:
+        if message not in self.notices:
+            self.notices.append(message)
+
+    def _notice_missing(self) -> None:
+        if missing := [name for name in self.labels.table.marks if name not in self.folder.files]:
+            amount = counted(len(missing), "labelled image")
+            self._notice(f"Not in the folder, but kept in the table: {amount} ({examples(missing)}).")

@@ -1,0 +1,43 @@
+// Saving the model or its ONNX graph, and the commands that run it.
+
+import { post } from "./api.js";
+import { isBusy, state } from "./state.js";
+import { command, refresh } from "./sync.js";
+import { ask, button, div, icon, primary, span, toast } from "./widgets.js";
+
+let name = "model";
+
+async function save(kind) {
+  try {
+    await post("save", { name, kind });
+    await refresh();
+  } catch (error) {
+    if (error.status !== 409) return toast(error.message);
+    const text = `${error.message} A line that runs it will take up the new model.`;
+    if (await ask("Replace the earlier file?", [make("p", {}, text)], "Replace")) command("save", { name, kind, replace: true });
+  }
+}
+
+function commandRow([purpose, line]) {
+  const copy = () => navigator.clipboard.writeText(line).then(() => toast("Copied"), () => toast("Select the command, and press Ctrl+C."));
+  return div("command", span("", purpose), make("code", {}, line), button("Copy", copy, { className: "button small" }));
+}
+
+export function savePanel() {
+  const { pyra, onnx } = state.status.saved, { summary, warning, inspects, detects } = state.results, disabled = isBusy();
+  const written = ({ path }) => make("p", { className: "written" }, icon("check"), span("", `Saved as ${path}`));
+  const field = make("input", { id: "model-name", value: name, maxLength: 100, oninput: ({ target }) => { name = target.value.trim(); } });
+  const outputs = detects ? "the probabilities and the detector's maps, but no verdict" : inspects ? "the probabilities, the verdict and the anomaly map" : "the probabilities";
+  return [
+    div("sheet",
+      div("sheet-head", make("h2", {}, summary)),
+      warning && make("p", { className: "warning" }, warning),
+      div("naming", make("label", {}, "Name", field), (pyra ? button : primary)("Save the model", () => save("pyra"), { disabled })),
+      ...(pyra ? [written(pyra), ...pyra.commands.map(commandRow)] : [])),
+    div("sheet",
+      div("sheet-head", make("h2", {}, "For your own software")),
+      make("p", { className: "quiet" }, `An ONNX graph runs wherever ONNX Runtime does, without Python. It takes the pixels, and gives ${outputs}. A test image and its answer are saved beside it.`),
+      button("Export ONNX", () => save("onnx"), { disabled }),
+      onnx && written(onnx)),
+  ];
+}

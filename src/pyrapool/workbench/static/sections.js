@@ -1,0 +1,98 @@
+// Which images each screen shows, under which headings.
+//
+// A section is { title, hint, names }, and perhaps `accepts`, which offers to accept all its proposals.
+
+import { labelsOf, marksOf, memo, state } from "./state.js";
+
+const MISTAKES = {
+  escapes: ["Missed defects", "These would pass. Label more like them."],
+  rejects: ["False rejects", "Good parts that would not pass. Check them, and label more like them."],
+  suspects: ["Labels to check", "The model is sure of another class, and is seldom wrong on this one."],
+  confusions: ["Wrong class", "Label more of these classes, or merge those that are one."],
+};
+const NEAREST = 12;
+
+function lookalikes() {
+  const grouped = new Set(state.groups.flat()), isGrouping = state.status.grouping?.state === "running" || state.newGroups;
+  const rest = state.names.filter((name) => !grouped.has(name));
+  const title = !grouped.size ? "All images" : isGrouping ? "Not compared yet" : "Not in a group";
+  const all = [...state.groups.map((names, index) => ({ title: `Group ${index + 1}`, names })), { title, names: rest }];
+  return state.hideLabelled ? all.map((each) => ({ ...each, names: each.names.filter((name) => !state.marks.has(name)) })) : all;
+}
+
+function byClass() {
+  const members = new Map([...state.setup.classes, ""].map((label) => [label, []]));
+  for (const name of state.names) for (const label of new Set(marksOf(name).map(([each]) => each))) members.get(label)?.push(name);
+  const unlabelled = { title: "No label yet", names: state.names.filter((name) => !state.marks.has(name)) };
+  return [...[...members].map(([label, names]) => ({ title: label || "Showing no class", names })), unlabelled];
+}
+
+function proposals() {
+  const all = Object.entries(state.results.proposals).sort(([, a], [, b]) => b.confidence - a.confidence);
+  const strange = [], members = new Map(state.results.classes.map((label) => [label, []]));
+  for (const [name, { labels, unknown }] of all) {
+    const title = labels && !unknown ? labels.join(" + ") || "no class" : null;
+    if (title !== null && !members.has(title)) members.set(title, []);
+    (members.get(title) ?? strange).push(name);
+  }
+  return [
+    { title: "Unlike what you have labelled", hint: "Perhaps a new kind of defect.", names: strange },
+    ...[...members].map(([title, names]) => ({ title: `Proposed: ${title}`, hint: "The least sure come last.", names, accepts: true })),
+  ];
+}
+
+function decisions() {
+  const { kind, rows, scores, is_fine: isFine, positions, first } = state.results.scale;
+  const now = positions[state.position], was = positions[first], shown = new Set();
+  const nearestFirst = rows.map((_, row) => row).sort((a, b) => Math.abs(scores[a] - now.at) - Math.abs(scores[b] - now.at));
+  const stops = (row, position = now) => position.stopped[row] === "1";
+  const section = (title, hint, test, most) => {
+    const chosen = nearestFirst.filter((row) => !shown.has(row) && test(row)).slice(0, most);
+    chosen.forEach((row) => shown.add(row));
+    return { title, hint, names: chosen.map((row) => rows[row]) };
+  };
+  const [stop, pass, slipped, wasted] = kind === "verdict"
+    ? ["now fail", "now pass", "Defects that pass", "Good parts that do not pass"]
+    : ["now go to review", "now need no review", "Wrong labels let through", "Right labels sent to review"];
+  const flipped = (to) => (row) => stops(row) === to && stops(row, was) !== to;
+  const more = (test) => nearestFirst.some((row) => shown.has(row) && test(row)) ? "Besides those above." : "";
+  const slips = (row) => !isFine[row] && !stops(row), wastes = (row) => isFine[row] && stops(row);
+  return [
+    section(`Flipped: these ${stop}`, "Since you moved the threshold.", flipped(true)),
+    section(`Flipped: these ${pass}`, "Since you moved the threshold.", flipped(false)),
+    section(slipped, more(slips), slips),
+    section(wasted, more(wastes), wastes),
+    section("Nearest the threshold", "These would flip next.", () => true, NEAREST),
+  ];
+}
+
+const VIEWS = {
+  alike: lookalikes,
+  classes: byClass,
+  asked: () => [{ title: "Most worth a label", hint: "Those that it is least sure of, and that differ from each other.", names: state.results.asked }],
+  proposals,
+  mistakes: () => Object.entries(state.results.mistakes).map(([kind, names]) => ({ title: MISTAKES[kind][0], hint: MISTAKES[kind][1], names })),
+  decide: () => (state.results.scale ? decisions() : []),
+  save: () => [],
+};
+
+export const view = () => state.tabs[state.step] ?? state.step;
+
+// The sections of the present screen, and all their `names` in order. Each section has the place of its `first`.
+export const shown = memo(() => [state.revision, view(), state.hideLabelled, state.position, state.status.grouping?.state], () => {
+  const present = new Set(state.names), sections = [];
+  let first = 0;
+  for (const section of state.step === "label" || state.results ? VIEWS[view()]() : []) {
+    const names = section.names.filter((name) => present.has(name));
+    if (names.length) sections.push({ ...section, names, first });
+    first += names.length;
+  }
+  return { sections, names: sections.flatMap((section) => section.names) };
+});
+
+// The class whose evidence says the most about an image; "" for the anomaly map, and null if there is no map.
+export function mapFor(name) {
+  const { classes, good, inspects, held, proposals: proposed } = state.results;
+  const involved = [...((held[name] ?? proposed[name])?.labels ?? []), ...labelsOf(name)];
+  return involved.find((label) => label !== good && classes.includes(label)) ?? (inspects ? "" : null);
+}

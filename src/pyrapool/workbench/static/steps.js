@@ -1,0 +1,97 @@
+// The four steps, and the bar that always says what to do next.
+
+import { nameClass } from "./classes.js";
+import { done, redo, undo, undone } from "./editing.js";
+import { showKeys } from "./keys.js";
+import { canTrain, isBusy, redraw, state, tally } from "./state.js";
+import { command } from "./sync.js";
+import { $, button, counted, div, icon, iconButton, key, paint, primary, span, toast } from "./widgets.js";
+
+const STEPS = { label: "Label", review: "Train", decide: "Decide", save: "Save" };
+// So many images of each class let a first model be measured.
+const FEW = 3;
+
+export function goTo(step, tab) {
+  if (tab) state.tabs[step] = tab;
+  history.replaceState(null, "", `#${step}`);
+  $("#scroller").scrollTop = 0;
+  redraw({ step, selected: new Set(), cursor: null });
+}
+
+export const firstStep = () => (Object.hasOwn(STEPS, location.hash.slice(1)) ? location.hash.slice(1) : "label");
+
+export const canDetect = () => tally().boxed + tally().masked > 0;
+
+// A detector leaves out the defects that have no box, so it is the default only once half of them have one.
+export const detects = () => canDetect() && (state.detect ?? 2 * tally().boxed >= tally().defective);
+
+export function train() {
+  if (!canTrain()) return toast("Label some good parts first, or images of two classes.");
+  goTo("review");
+  command("train", { smallest_defect: state.smallestDefect, detect: detects() });
+}
+
+const trainButton = (kind = primary) => kind([detects() && !state.results?.detects ? "Train a detector" : state.results ? "Train again" : "Train", key("T")], train);
+const onTo = (step, text, kind = primary) => kind([text, icon("next")], () => goTo(step));
+
+// The next step as [heading, explanation, ...buttons].
+function advice() {
+  const { counts, labelled } = tally(), { step, results, status: { changed, saved } } = state;
+  const scarce = [...counts].filter(([, count]) => count < FEW).map(([name]) => name);
+  if (step !== "label" && !results) {
+    return canTrain() ? ["There is no model yet", `It will learn from your ${counted(labelled, "labelled image")}.`, trainButton()]
+      : ["Label some images first", "A model needs good parts, or two classes.", onTo("label", "Label")];
+  }
+  if (!labelled) {
+    const naming = primary(["Name their class", key("N")], () => nameClass());
+    return state.selected.size ? ["Now say what they show", "Click any that do not belong, to leave them out.", naming]
+      : ["Select a few images of one kind", "Click them, or take a whole group with “Select all”. Double-click to look closely."];
+  }
+  if (!canTrain()) return ["Label another kind", "Select its images, and press N to name their class. The digit keys give the classes that you have."];
+  if (!results) {
+    return scarce.length ? ["Label a few of every kind", `Fewer than ${FEW} so far: ${scarce.slice(0, 3).join(", ")}.`, trainButton(button)]
+      : ["Label a few of every kind, then train", "There is no need to label them all: the model will propose the rest.", trainButton()];
+  }
+  if (changed) return [`${counted(changed, "image")} labelled or changed since training`, "Train again for the model to learn from them.", trainButton()];
+  if (step === "label") return ["The model is up to date", "Label more to improve it, or see how it does.", onTo("review", "See the results")];
+  if (step === "review") {
+    return results.asked.length
+      ? ["Label the images that it asks about, and train again", "Once the figures are good enough, set the threshold.", onTo("decide", "Decide", button)]
+      : ["Look through its mistakes", "Correct any label that is wrong. Then set the threshold.", onTo("decide", "Decide")];
+  }
+  if (step === "decide" && !results.scale) return ["There is nothing to set here", "Go on to save the model.", onTo("save", "Save")];
+  if (step === "decide") return ["Choose the threshold", "The parts that flip show below. The model is saved with it.", onTo("save", "Save")];
+  return saved.pyra ? ["The model is saved", "To run it, copy a command below into a terminal."] : ["Save the model", "It is one file, with the threshold in it."];
+}
+
+function paintGuide() {
+  const guide = $("#guide"), { job } = state.status;
+  if (!isBusy()) {
+    const [heading, text, ...buttons] = advice();
+    return paint(guide, [heading, text, buttons.map((each) => each.outerHTML)], () => [div("words", make("b", {}, heading), span("quiet", text)), ...buttons]);
+  }
+  paint(guide, [job.kind, job.stopping], () => [
+    div("words", make("b"), make("progress", { ariaLabel: "Progress" })),
+    job.kind === "train" && button(job.stopping ? "Stopping…" : "Cancel", () => command("cancel"), { disabled: job.stopping }),
+  ]);
+  const amount = job.total ? `: ${job.done.toLocaleString("en")} of ${job.total.toLocaleString("en")}` : "…";
+  guide.querySelector("b").textContent = (job.description || (job.kind === "train" ? "Training" : "Saving")) + amount;
+  const bar = guide.querySelector("progress");
+  job.total ? Object.assign(bar, { max: job.total, value: job.done }) : bar.removeAttribute("value");
+}
+
+export function paintSteps() {
+  document.body.dataset.step = state.step;
+  document.title = `${state.folder} · pyrapool workbench`;
+  $("#folder").textContent = state.folder;
+  paint($("#steps"), state.step, () => Object.entries(STEPS).map(([step, name], index) =>
+    button([span("number", String(index + 1)), name], () => goTo(step), { className: "step", ariaCurrent: step === state.step ? "step" : null })));
+  const saving = state.unsaved ? "Saving…" : state.failure || state.unreachable || state.status.problem ? "" : "Labels saved";
+  paint($("#history"), [saving, done.length, undone.length, tally().labelled > 0], () => [
+    saving && tally().labelled > 0 && make("span", { className: "saved", title: state.table }, state.unsaved ? "" : icon("check"), span("", saving)),
+    iconButton("undo", "Undo (Ctrl+Z)", undo, { disabled: !done.length }),
+    iconButton("redo", "Redo (Ctrl+Y)", redo, { disabled: !undone.length }),
+    iconButton("keys", "Keys (?)", showKeys),
+  ]);
+  paintGuide();
+}

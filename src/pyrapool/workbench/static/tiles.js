@@ -1,0 +1,83 @@
+// One image of the grid, and the heading of a section.
+
+import { address } from "./api.js";
+import { cursorPlace, moveCursor, openNames, select, selectRange, selectSection } from "./choosing.js";
+import { accept } from "./labelling.js";
+import { load } from "./loader.js";
+import { mapFor, shown, view } from "./sections.js";
+import { answerFor, boxesOf, labelsOf, memo, proposalFor, state } from "./state.js";
+import { openViewer } from "./viewer.js";
+import { button, chip, counted, div, icon, iconButton, paint, percent, span } from "./widgets.js";
+
+export const showsMaps = () => state.showMaps && view() === "mistakes";
+export const mapAddress = (name, label) => address("map", { name, label, model: [state.results.trained, state.results.position].join() });
+
+const rowOf = memo(() => state.revision, () => new Map(state.results.scale.rows.map((name, row) => [name, row])));
+
+// The model's verdict, if any. On the screen for the threshold, it is that at the slider's position.
+export function verdictBadge(name) {
+  let verdict = answerFor(name)?.verdict;
+  if (state.step === "decide" && state.results?.scale && rowOf().has(name) && verdict !== "review") {
+    const stops = state.results.scale.positions[state.position].stopped[rowOf().get(name)] === "1";
+    verdict = state.results.inspects ? (stops ? "fail" : "pass") : stops && "review";
+  }
+  return verdict && badge(verdict);
+}
+
+// The model's label, and how sure it is.
+export function guessParts(name) {
+  const answer = answerFor(name);
+  if (!answer) return [];
+  const guess = answer.labels && chip(answer.labels[0], answer.labels.join(" + ") || "no class", "guess");
+  const sureness = guess && state.results.classes.length > 1 && span("quiet", percent(answer.confidence));
+  return [guess, answer.unknown ? span("warning", "unknown") : sureness].filter(Boolean);
+}
+
+export function makeTile(name) {
+  const photo = make("img", { alt: "", draggable: false }), frame = div("frame", photo, div("map"), div("chips"), span("tick", icon("check")));
+  const open = () => openViewer(shown().names, tile.place);
+  const tile = make("div", { className: "tile", role: "option", title: name, ariaLabel: name }, frame, div("caption"));
+  frame.append(iconButton("enlarge", "Open", (event) => { event.stopPropagation(); open(); }, { tabIndex: -1 }));
+  tile.ondblclick = open;
+  tile.onclick = ({ shiftKey }) => {
+    shiftKey && state.cursor ? selectRange(cursorPlace(), tile.place) : select([name]);
+    moveCursor(tile.place, false);
+  };
+  load(photo, address("thumbnail", { name }), (reason) => {
+    photo.replaceWith(span("unreadable", "Cannot be read"));
+    tile.title = reason;
+  });
+  return tile;
+}
+
+export function paintTile(tile, name, isCursor) {
+  tile.ariaSelected = String(state.selected.has(name));
+  tile.classList.toggle("cursor", isCursor);
+  paint(tile.querySelector(".chips"), [state.revision, state.step, state.position], () => [
+    ...labelsOf(name).map((label) => chip(label)),
+    boxesOf(name).length > 0 && span("chip boxes", icon("box"), String(boxesOf(name).length)),
+    state.step !== "label" && verdictBadge(name),
+  ]);
+  paint(tile.querySelector(".caption"), [state.revision, state.step], () =>
+    (state.step === "label" ? span("quiet file", name.split("/").at(-1)) : guessParts(name)));
+  const map = showsMaps() && mapFor(name) !== null ? mapAddress(name, mapFor(name)) : null;
+  paint(tile.querySelector(".map"), map, () => {
+    const image = make("img", { alt: "", draggable: false });
+    if (map) load(image, map, undefined, true);
+    return map && [image, span("legend", mapFor(name) ? `Map: ${mapFor(name)}` : "Anomaly map")];
+  });
+}
+
+export function paintHeading(element, section) {
+  const open = openNames(section), isSelected = open.every((name) => state.selected.has(name));
+  paint(element, [state.revision, view(), section.title, section.hint, section.names.length, isSelected], () => {
+    const proposed = section.accepts ? section.names.filter(proposalFor) : [];
+    const text = isSelected ? "Deselect" : open.length < section.names.length ? "Select the rest" : "Select all";
+    return [
+      make("h2", { title: section.title }, section.title), span("quiet amount", counted(section.names.length, "image")),
+      state.step !== "decide" && button(text, () => selectSection(element.section), { className: "button small" }),
+      proposed.length > 0 && button([icon("check"), `Accept ${proposed.length.toLocaleString("en")}`], () => accept(proposed), { className: "button small accept" }),
+      span("quiet hint", section.hint),
+    ];
+  });
+}

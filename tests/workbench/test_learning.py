@@ -1,0 +1,126 @@
+"""Look-alikes, training, proposals, the threshold and the saved model."""
+
+import shlex
+from threading import Event
+
+import pytest
+
+from pyrapool import Region, load
+from pyrapool.core.errors import OutputError
+from pyrapool.report.decisions import held_out_decisions
+from pyrapool.workbench import evidence
+from pyrapool.workbench.jobs import Job, in_growing_batches
+from pyrapool.workbench.labels import ConflictError
+from pyrapool.workbench.learning import Choices
+from pyrapool.workbench.saving import Saving
+from pyrapool.workbench.table import Mark
+
+GOOD = {f"plain{n:02}.png": "good" for n in range(12)}
+
+
+def finish(job, state="done"):
+    job.wait()
+    assert job.state == state, job.error
+
+
+def train(session, **choices):
+    session.start_training(Choices(**choices))
+    finish(session.job)
+    return session.results.as_json()
+
+
+def test_lookalikes_are_of_one_kind_and_leave_out_a_damaged_file(open_session, parts):
+    (parts / "cut.png").write_bytes(b"")
+    (session := open_session(parts)).start_grouping()
+    finish(session.grouping)
+    assert sorted(name for group in session.groups for name in group) == sorted(
+        {*session.folder.files} - {"cut.png"}
+    )
+    assert all(len({name[:4] for name in group}) == 1 for group in session.groups)
+    assert len(session.groups) < 12
+
+
+def test_batches_cover_every_item_once():
+    assert [list(range(9))[batch] for batch in in_growing_batches(9, 2)] == [
+        [0, 1],
+        [2, 3],
+        [4, 5, 6, 7],
+        [8],
+    ]
+
+
+def test_a_part_that_fails_is_never_proposed_as_good(open_session, parts, give):
+    give(session := open_session(parts), GOOD)
+    proposals = train(session)["proposals"]
+    assert [proposals[f"spot{n}.png"]["labels"] for n in range(8)] == [None] * 8
+    assert ("good",) in [each["labels"] for each in proposals.values()]
+
+
+def test_the_saved_model_has_the_threshold_and_its_command_makes_it_again(
+    open_session, parts, give, pyrapool
+):
+    give(session := open_session(parts), GOOD | {f"spot{n}.png": "spot" for n in range(5)})
+    table = session.labels.path.read_bytes()
+    shown = train(session)
+    assert [shown["proposals"][f"spot{n}.png"]["labels"] for n in (5, 6, 7)] == [("spot",)] * 3
+    assert sorted(shown["asked"]) == sorted(session.folder.files.keys() - session.labels.table.marks.keys())
+    assert session.labels.path.read_bytes() == table
+
+    strictest, first = (shown["scale"]["positions"][place] for place in (0, shown["position"]))
+    assert strictest["stopped"].count("1") > first["stopped"].count("1")
+    with pytest.raises(ConflictError):
+        session.move_threshold(0, first["policy"])
+    session.move_threshold(0, strictest["policy"])
+    session.start_saving(Saving(name="line 3", kind="pyra"))
+    finish(session.job)
+    decisions = held_out_decisions(load(path := parts / "line 3.pyra").model_)
+    assert strictest["figures"][1].value == f"{decisions.false_rejects.images} of 12"
+    assert len(session.results.as_json()["mistakes"]["rejects"]) == decisions.false_rejects.images
+
+    saved, (_, command) = path.read_bytes(), session.status()["saved"]["pyra"]["commands"][-1]
+    with pytest.raises(ConflictError, match="already"):
+        session.start_saving(Saving(name="line 3", kind="pyra"))
+    with pytest.raises(OutputError, match="Give a name"):
+        session.start_saving(Saving(name="../up", kind="pyra"))
+    path.unlink()
+    assert pyrapool(*shlex.split(command)[1:])[0] == 0
+    assert path.read_bytes() == saved
+
+
+def test_a_cancelled_training_leaves_no_model(open_session, parts, give, monkeypatch):
+    give(session := open_session(parts), GOOD)
+    started, cancelled, task = Event(), Event(), Job.task
+
+    def pausing(job, *step):
+        started.set()
+        cancelled.wait(30)
+        return task(job, *step)
+
+    monkeypatch.setattr(Job, "task", pausing)
+    session.start_training(Choices())
+    started.wait(30)
+    session.job.cancel()
+    cancelled.set()
+    finish(session.job, "cancelled")
+    assert session.results is None
+
+
+def test_without_the_weights_it_says_so_and_still_labels(open_session, few, give, offline):
+    (session := open_session(few, {"backbone": "facebook/dinov2-small"})).start_grouping()
+    finish(session.grouping, "failed")
+    assert "--set backbone=FOLDER" in session.status()["grouping"]["error"]
+    give(session, {"a.png": "good"})
+    assert session.labels.good == "good"
+
+
+def test_boxes_train_a_detector_whose_findings_are_offered(open_session, parts, give):
+    boxed = {f"spot{n}.png": (Mark("spot"), Mark("spot", Region(20, 12, 30, 22))) for n in range(6)}
+    session = open_session(parts, {"detection_steps": 60, "detection_views": 0})
+    give(session, GOOD | boxed | {"spot6.png": "spot"})
+    shown = train(session, detect=True)
+    assert "mAP at IoU 0.5" in [line.name for line in shown["headlines"]]
+    assert "leaves out 1 defective image with no box: spot6.png" in shown["notes"][0]
+    assert "--detect" in session.results.options
+    assert len(shown["scale"]["positions"]) > 1
+    best, *_ = evidence.findings(session.results.model, session.folder.sample("spot7.png"), session.run)
+    assert (best["label"], best["box"]) == ("spot", pytest.approx([20, 12, 30, 22], abs=3))

@@ -1,0 +1,173 @@
+"""The workbench, in a real browser."""
+
+from contextlib import ExitStack
+
+import pytest
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.wait import WebDriverWait
+
+from benchmarks.browser import find, resize, serving, texts
+from pyrapool import load
+from pyrapool.core.errors import OutputError
+from pyrapool.workbench.app import make_app
+from pyrapool.workbench.table import Mark
+
+MARKUP = "<b>x</b>"
+
+
+class Page:
+    def __init__(self, browser, session):
+        self.browser, self.session = browser, session
+
+    def until(self, condition):
+        return WebDriverWait(self.browser, 60, 0.05).until(lambda _: condition())
+
+    def shows(self, selector, text):
+        self.until(lambda: any(text in each for each in texts(self.browser, selector)))
+
+    def click(self, text, within="body"):
+        self.shows(f"{within} button", text)
+        place = [text in each for each in texts(self.browser, f"{within} button")].index(True)
+        find(self.browser, f"{within} button")[place].click()
+
+    def press(self, *keys, holding=None):
+        chain = ActionChains(self.browser, duration=0)
+        (
+            chain.key_down(holding).send_keys(*keys).key_up(holding) if holding else chain.send_keys(*keys)
+        ).perform()
+
+    def drag(self, start, end):
+        canvas, chain = find(self.browser, "canvas")[0], ActionChains(self.browser, duration=0)
+        chain.move_to_element_with_offset(canvas, *start).click_and_hold()
+        chain.move_to_element_with_offset(canvas, *end).release().perform()
+
+    def labels(self):
+        return {name: marks[0].label for name, marks in self.session.labels.table.marks.items()}
+
+    def stores(self, labels):
+        self.until(lambda: self.labels() == labels)
+
+    def fits_a_phone(self):
+        resize(self.browser, 390)
+        overflow = "return [document.body, scroller].some((each) => each.scrollWidth > each.clientWidth)"
+        self.until(lambda: not self.browser.execute_script(overflow))
+        resize(self.browser, 1280)
+
+
+@pytest.fixture
+def visit(browser):
+    with ExitStack() as stack:
+
+        def open_page(session):
+            resize(browser, 1280)
+            browser.get(stack.enter_context(serving(make_app(session))))
+            (page := Page(browser, session)).until(lambda: find(browser, ".tile img[src]"))
+            return page
+
+        yield open_page
+        log = browser.get_log("browser")
+        browser.get("about:blank")
+    # The browser also logs each refusal, which some tests ask for.
+    assert [entry for entry in log if "status of 4" not in entry["message"]] == []
+
+
+def test_the_whole_job(visit, browser, open_session, parts):
+    page = visit(session := open_session(parts))
+    page.press(Keys.RIGHT)
+    page.press(Keys.RIGHT * 11, holding=Keys.SHIFT)
+    page.press("n", "good", Keys.ENTER)
+    page.stores(labels := {f"plain{n:02}.png": "good" for n in range(12)})
+    page.press(Keys.END)
+    page.press(Keys.LEFT * 4, holding=Keys.SHIFT)
+    page.press("n", MARKUP, Keys.ENTER)
+    page.stores(labels := labels | {f"spot{n}.png": MARKUP for n in range(3, 8)})
+    page.fits_a_phone()
+
+    page.press("t")
+    page.shows(".figure", "Missed defects")
+    page.click("Proposals")
+    page.shows(".heading", f"Proposed: {MARKUP}")
+    assert (page.labels(), find(browser, ":is(.chip, .name, h2) b")) == (labels, [])
+    page.click("Accept 3", ".heading:has(h2[title*='</b>'])")
+    page.stores(labels | {f"spot{n}.png": MARKUP for n in range(3)})
+    page.shows("#guide", "3 images labelled or changed since training")
+    page.fits_a_phone()
+
+    page.click("Decide", "#steps")
+    find(browser, "#threshold")[0].send_keys(Keys.HOME)
+    page.shows(".heading", "Flipped: these now fail")
+    page.until(lambda: session.results.position == 0)
+    page.fits_a_phone()
+    page.click("Train", "#steps")
+    page.click("Mistakes")
+    page.until(lambda: find(browser, ".map img[src]"))
+
+    page.click("Save", "#steps")
+    page.click("Save the model", "#panel")
+    page.shows("code", f"pyrapool watch {parts / 'model.pyra'}")
+    assert load(parts / "model.pyra").model_.policy.false_rejects > 0.4
+    page.fits_a_phone()
+
+
+def test_groups_classes_and_undo(visit, browser, open_session, few, give):
+    give(session := open_session(few), {"c.png": "dent"})
+    session.groups = [["b.png", "a.png"], ["c.png"]]
+    page = visit(session)
+    page.press("g", "n", "pit", Keys.ENTER)
+    page.stores(three := {"a.png": "pit", "b.png": "pit", "c.png": "dent"})
+    find(browser, ".class-row .plain")[0].click()
+    page.click("Merge into", ".ask")
+    page.click("pit", ".ask")
+    page.stores(dict.fromkeys(three, "pit"))
+    page.press("z", holding=Keys.CONTROL)
+    page.stores(three)
+    find(browser, ".class-row .plain")[1].click()
+    page.click("Rename", ".ask")
+    page.press("pore", Keys.ENTER)
+    page.stores({"a.png": "pore", "b.png": "pore", "c.png": "dent"})
+    browser.refresh()
+    page.shows("#classes", "pore")
+    page.press(Keys.RIGHT, "1", Keys.DELETE)
+    page.stores({"b.png": "dent", "c.png": "dent"})
+
+
+def test_a_label_that_is_not_stored_is_taken_back_and_said(
+    visit, browser, open_session, few, give, monkeypatch
+):
+    def fail(path, _):
+        raise OutputError(f"{path}: cannot be written: No space left on device.")
+
+    give(session := open_session(few), {"c.png": "dent"})
+    page = visit(session)
+    give(session, {"b.png": "pit"})  # From another tab.
+    page.shows(".tile[title='b.png'] .chip", "pit")
+    monkeypatch.setattr("pyrapool.workbench.labels.write_atomically", fail)
+    page.press(Keys.RIGHT, "1")
+    page.shows("#alarms", "Not saved: Labelled 1 image dent")
+    page.until(lambda: not find(browser, ".tile[title='a.png'] .chip"))
+
+
+def test_a_box_is_drawn_and_corrected_in_pixels_of_the_image(visit, browser, open_session, few, give):
+    give(session := open_session(few), {"a.png": "good", "b.png": "pit"})
+    page = visit(session)
+    page.press(Keys.ENTER)
+    page.shows("#viewer-facts", "40 × 32 px")  # noqa: RUF001
+    page.click("1:1")
+    page.press("+++", "b", "2")  # An image pixel is now 8 wide, and the image's centre is at 20, 16.
+    page.drag((-80, -40), (40, 16))
+    page.until(lambda: session.labels.table.marks["a.png"] == (Mark("pit"), Mark("pit", (10, 11, 25, 18))))
+    page.drag((40, 16), (400, 48))
+    page.until(lambda: session.labels.table.marks["a.png"][1].box == (10, 11, 40, 22))
+    page.press("1")
+    page.shows("#toast", "Delete the boxes first")
+    page.press(Keys.DELETE)
+    page.until(lambda: session.labels.table.marks["a.png"] == (Mark("pit"),))
+
+
+def test_only_the_images_in_view_are_on_the_page(visit, browser, open_session, few):
+    for number in range(1000):
+        (few / f"n{number}.png").hardlink_to(few / "a.png")
+    page = visit(open_session(few))
+    page.press(Keys.RIGHT, Keys.END)
+    page.until(lambda: find(browser, ".tile[title='n999.png'] img[src]"))
+    assert len(find(browser, ".tile")) < 80
