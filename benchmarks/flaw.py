@@ -59,7 +59,8 @@ def main() -> None:
     store = Store("flaw", parser(__doc__).parse_args().results)
     data = [generate(SCRATCH / "flaw" / part, seed, 20) for seed, part in enumerate(("train", "test"))]
     rows = []
-    for name, changes in (("default", {}), ("max_tokens=256", {"max_tokens": 256})):
+    variants = {"default": {}, "`--preset fast`": {"preset": "fast"}, "max_tokens=256": {"max_tokens": 256}}
+    for name, changes in variants.items():
         settings = settings_key("pretrained", **changes)
         result = store.get(
             settings, lambda s=settings: score(Classifier(**s), *data) | {"peak": peak_gigabytes()}

@@ -1,6 +1,6 @@
 """Pass or fail, from good parts alone and with some defects. An interrupted run resumes.
 
-python -m benchmarks.inspection good-parts verdicts unseen defects flaw speed
+python -m benchmarks.inspection good-parts verdicts unseen defects flaw fast speed
 
 The peers run in the Python that the variable ANOMALIB_PYTHON names; see benchmarks/anomalib_peers.py.
 """
@@ -21,7 +21,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import anomalib_peers, flaw
 from benchmarks.harness import SCRATCH, Row, Store, print_table, run_parts, splits
-from benchmarks.probes import of_inspector, of_source
+from benchmarks.probes import Fingerprint, of_inspector, of_preset, of_source
 from benchmarks.store import mark
 from benchmarks.timing import timed
 from pyrapool import Classifier, Sample
@@ -34,13 +34,15 @@ TASKS = ("sound-tiles", "sound-tyre", "sound-bottle")
 GOOD, DEFECTS_PER_KIND, SPEED_IMAGES = "good", (0, 2, 8, None), 12
 
 
-def fit(samples: Sequence[Sample], good: str = GOOD) -> Model:
-    return Classifier(good=good, progress=terminal_run().progress).fit(samples).model_
+def fit(samples: Sequence[Sample], good: str = GOOD, preset: str | None = None) -> Model:
+    return Classifier(good=good, preset=preset, progress=terminal_run().progress).fit(samples).model_
 
 
-def inspect(train: Sequence[Sample], test: Sequence[Sample], good: str = GOOD) -> Row:
-    """Trains with default settings. Gives AUROCs, and how many images of each class were stopped."""
-    model, run = fit(train, good), terminal_run()
+def inspect(
+    train: Sequence[Sample], test: Sequence[Sample], good: str = GOOD, preset: str | None = None
+) -> Row:
+    """Trains with the defaults or a preset. Gives AUROCs, and how many images of each class were stopped."""
+    model, run = fit(train, good, preset), terminal_run()
     predictions, outputs = zip(*run.map(lambda sample: model.examine(sample, run), test), strict=True)
     labels = [sample.labels[0] for sample in test]
     is_good = np.array(labels) == good
@@ -209,21 +211,56 @@ def defects(suite: Path, store: Store) -> None:
     )
 
 
-def small_flaw(_: Path, store: Store) -> None:
-    def measure() -> Row:
-        train, test = (
-            flaw.generate(SCRATCH / "flaw" / part, seed, 20) for seed, part in enumerate(("train", "test"))
-        )
-        return inspect(
-            [sample for sample in train.samples if sample.labels == ("sound",)], test.samples, "sound"
-        )
+def inspect_flaws(preset: str | None = None) -> Row:
+    train, test = (
+        flaw.generate(SCRATCH / "flaw" / part, seed, 20) for seed, part in enumerate(("train", "test"))
+    )
+    good = [sample for sample in train.samples if sample.labels == ("sound",)]
+    return inspect(good, test.samples, "sound", preset)
 
-    result = store.get({"task": "flaw"}, measure, of_inspector)
+
+def small_flaw(_: Path, store: Store) -> None:
+    result = store.get({"task": "flaw"}, inspect_flaws, of_inspector)
     figures = f"{share([result], ['sound']):.0%}", f"{1 - share([result], ['flawed']):.0%}"
     print_table(
         ["AUROC", "false rejects", "missed defects"],
         [[f"{result['auroc']['defect score']:.1f}" + mark(result), *figures]],
     )
+
+
+def fast_results(suite: Path, task: str, store: Store) -> list[Row]:
+    """Each split's result under the preset `fast`."""
+
+    def probe() -> Fingerprint:
+        return of_inspector() | of_preset("fast")
+
+    if task == "flaw":
+        return [store.get({"task": task, "preset": "fast"}, partial(inspect_flaws, "fast"), probe)]
+    return [
+        store.get(
+            {"task": task, "split": k, "preset": "fast"},
+            partial(inspect, train.samples, test.samples, preset="fast"),
+            probe,
+        )
+        for k, (train, test) in enumerate(splits(suite / task))
+    ]
+
+
+def fast(suite: Path, store: Store) -> None:
+    rows = []
+    for task in (*TASKS, "mixed-tiles", "flaw"):
+        results, good = fast_results(suite, task, store), "sound" if task == "flaw" else GOOD
+        areas, kinds = (
+            [result["auroc"]["defect score"] for result in results],
+            set(results[0]["images"]) - {good},
+        )
+        name, area = (
+            ("the small flaw", f"{areas[0]:.1f}" + mark(*results))
+            if task == "flaw"
+            else (f"`{task}`", spread(areas, *results))
+        )
+        rows.append([name, area, f"{share(results, [good]):.1%}", f"{1 - share(results, kinds):.1%}"])
+    print_table(["task", "AUROC", "false rejects", "missed defects"], rows)
 
 
 def speed(suite: Path, store: Store) -> None:
@@ -276,6 +313,7 @@ if __name__ == "__main__":
         "unseen": unseen,
         "defects": defects,
         "flaw": small_flaw,
+        "fast": fast,
         "speed": speed,
     }
     run_parts(__doc__, "inspection", parts)

@@ -1,28 +1,47 @@
 """The default method's speed beside the frozen peer's, as ratios in one run, with cold caches.
 
-python -m benchmarks.latency throughput one-image levers
+python -m benchmarks.latency throughput one-image large-image engines
 """
 
+import json
+import os
+import subprocess
+import sys
+import tarfile
 import tempfile
+import time
+import timeit
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import torch
-from onnxruntime.quantization import quantize_dynamic
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks import flaw
 from benchmarks.harness import Row, Store, print_table, run_parts, splits
 from benchmarks.peers import DINOV2
+from benchmarks.probes import Fingerprint, of_preset, of_source
+from benchmarks.store import mark
 from benchmarks.timing import cold_cache, run_module, seconds_of, timed
 from pyrapool import Classifier, Sample
 from pyrapool.cli.terminal import terminal_run
 from pyrapool.core.run import Run
 from pyrapool.data import load_sample
 from pyrapool.deploy.export import export_model, open_session
+from pyrapool.nn import dinov2, int8
 from pyrapool.nn.devices import has_fast_bfloat16, keep_freed_memory, one_torch_thread
 
-IMAGES, ROUNDS = 96, 3
+IMAGES, ROUNDS = 64, 3
+ROOT, FIRST_RELEASE = Path(__file__).parents[1], "691cb00"
+# The width and height of the large image: 1.3 megapixels.
+LARGE = (1280, 1024)
+
+
+def probe() -> Fingerprint:
+    """The default and the preset by their behaviour, and the backbone by its source, which sets its speed."""
+    return of_preset("fast") | of_source(dinov2, int8)
 
 
 def rates(task: Path) -> Row:
@@ -45,12 +64,14 @@ def rates(task: Path) -> Row:
 def throughput(suite: Path, store: Store) -> None:
     rows = []
     for task in ("x-sdd", "neu-boxes"):
-        found = timed(store, {"throughput": task}, partial(rates, suite / task))
+        found = timed(store, {"throughput": task}, partial(rates, suite / task), probe)
         for peer in (name for name in found if name.startswith("peer")):
             ratios = (
                 f"{found[name]:.1f} ({found[name] / found[peer]:.2f} times)" for name in ("default", "fast")
             )
-            rows.append([f"`{task}`" + peer.removeprefix("peer"), f"{found[peer]:.1f}", *ratios])
+            rows.append(
+                [f"`{task}`" + peer.removeprefix("peer") + mark(found), f"{found[peer]:.1f}", *ratios]
+            )
     print_table(["images a second", "`dinov2-squash`", "default", "`--preset fast`"], rows)
 
 
@@ -66,56 +87,97 @@ def one_at_a_time(task: Path) -> Row:
             ("benchmarks.peer_script", folder / "head.npz"),
         ]
         cold = [[run_module(*c, test.samples[0].source).seconds for c in commands] for _ in range(ROUNDS)]
-        lanes = [classifier.predict, DINOV2.embed]
-        warm = [[seconds_of(partial(lane, [s])) for s in test.samples[:IMAGES]] for lane in lanes]
-    return {"cold": np.min(cold, axis=0).tolist(), "warm": np.quantile(warm, 0.95, axis=1).round(3).tolist()}
+        lanes, warm = [classifier.predict, DINOV2.embed], [[], []]
+        # In alternating runs, without the first image of each, which meets the other lane's leftovers.
+        for part in np.array_split(np.arange(IMAGES + 2 * ROUNDS), 2 * ROUNDS):
+            for lane, seconds in zip(lanes, warm, strict=True):
+                seconds += [seconds_of(partial(lane, [test.samples[row]])) for row in part][1:]
+    median, slowest = np.quantile(warm, (0.5, 0.95), axis=1).round(3).tolist()
+    return {"cold": np.min(cold, axis=0).tolist(), "median": median, "warm": slowest}
 
 
 def one_image(suite: Path, store: Store) -> None:
-    found = timed(store, {"one image": "x-sdd"}, partial(one_at_a_time, suite / "x-sdd"))
-    names = {"cold": "from a cold command", "warm": "in a warm process, 95th percentile"}
-    rows = [[name, *found[key], f"{found[key][0] / found[key][1]:.2f}"] for key, name in names.items()]
+    found = timed(store, {"one image": "x-sdd"}, partial(one_at_a_time, suite / "x-sdd"), probe)
+    names = {
+        "cold": "from a cold command",
+        "median": "in a warm process, median",
+        "warm": "in a warm process, 95th percentile",
+    }
+    rows = [
+        [name, *found[key], f"{found[key][0] / found[key][1]:.2f}" + mark(found)]
+        for key, name in names.items()
+    ]
     print_table(["seconds for one image", "default", "`dinov2-squash`", "ratio"], rows)
 
 
-def other_engines(task: Path) -> Row:
-    """On one thread: the whole model in PyTorch and in ONNX Runtime, and the backbone against the peak."""
-    train, test = splits(task)[0]
-    model, run = Classifier().fit(train).model_, Run(threads=1)
-    images = [
-        np.broadcast_to(np.atleast_3d(p), (*p.shape[:2], 3)).copy()
-        for p, _ in map(load_sample, test.samples[:200])
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        exact, rounded = Path(folder, "model.onnx"), Path(folder, "int8.onnx")
-        export_model(model, exact, terminal_run())
-        options = {"EnableSubgraph": True, "MatMulConstBOnly": True}
-        quantize_dynamic(
-            exact, rounded, ["MatMul"], per_channel=True, reduce_range=True, extra_options=options
-        )
-        sessions = [open_session(path.read_bytes(), 1) for path in (exact, rounded)]
-    engines = {
-        "PyTorch": lambda pixels: model.predict(Sample(pixels), run).probabilities,
-        "ONNX Runtime": lambda pixels: sessions[0].run(None, {"image": pixels})[0],
-        "ONNX Runtime, int8": lambda pixels: sessions[1].run(None, {"image": pixels})[0],
+def against_first_release() -> Row:
+    """Wall-clock and processor seconds for one large image, each lane in a process of its own.
+
+    The time does not depend on how well a model has learned, so each trains on two images. Two images could
+    not validate a scale, so every lane reads all the pixels.
+    """
+    lanes = {
+        "first release": {},
+        "default, with good parts": {"good": "sound"},
+        "`--preset fast`": {"preset": "fast"},
+        "`--preset fast`, with good parts": {"preset": "fast", "good": "sound"},
     }
-    seconds, chances = dict.fromkeys(engines, 0.0), {name: [] for name in engines}
-    with one_torch_thread():
-        for pixels in images:
-            for name, engine in engines.items():
-                seconds[name] += seconds_of(lambda: chances[name].append(engine(pixels)))  # noqa: B023 (called at once)
-        share = _share_of_peak(model.predictor.encoder.taps(torch.device("cpu")))
+    with cold_cache() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT)
+        with tarfile.open(fileobj=BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+        for number, name in enumerate(("train/sound/a.png", "train/flawed/b.png", "new.png")):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            flaw.image(np.random.default_rng(number), "flawed" in name).resize(LARGE).save(folder / name)
+        found = {}
+        for name, settings in lanes.items():
+            words = folder / "train", folder / "new.png", json.dumps(settings | {"views": False})
+            source = (ROOT if settings else folder) / "src"
+            output = subprocess.check_output(
+                [sys.executable, "-P", ROOT / "benchmarks/timed_image.py", *words],
+                env=os.environ | {"PYTHONPATH": str(source)},
+            )
+            found[name] = json.loads(output)
+    return {"seconds": found}
+
+
+def large_image(_: Path, store: Store) -> None:
+    found = timed(store, {"large image": LARGE}, against_first_release, probe)
+    before = found["seconds"]["first release"]
     rows = [
-        [
-            name,
-            f"{seconds['PyTorch'] / seconds[name]:.2f}",
-            f"{np.mean(np.argmax(found, 1) == np.argmax(chances['PyTorch'], 1)):.1%}",
-            f"{np.abs(np.subtract(found, chances['PyTorch'])).max():.1g}",
-            f"{share:.0%}" if name == "PyTorch" else "",
-        ]
-        for name, found in chances.items()
+        [name, f"{wall:.2f}", f"{before[0] / wall:.2f}" + mark(found), f"{before[1] / processor:.2f}"]
+        for name, (wall, processor) in found["seconds"].items()
     ]
-    return {"rows": rows}
+    print_table(["1,280 x 1,024 pixels", "seconds", "times as fast", "the same by processor time"], rows)
+
+
+def in_onnx_runtime(task: Path, preset: str | None) -> Row:
+    """On one thread, by processor time: the whole model in ONNX Runtime against PyTorch, image by image."""
+    train, test = splits(task)[0]
+    model, run = Classifier(preset=preset).fit(train).model_, Run(threads=1)
+    with tempfile.TemporaryDirectory() as folder:
+        export_model(model, Path(folder, "model.onnx"), terminal_run())
+        session = open_session(Path(folder, "model.onnx").read_bytes(), 1)
+    seconds, chances = np.zeros(2), []
+    with one_torch_thread():
+        for image, _ in map(load_sample, test.samples[:: 1 if preset else 4]):
+            pixels = np.broadcast_to(np.atleast_3d(image), (*image.shape[:2], 3)).copy()
+            started = time.process_time()
+            own = model.predict(Sample(pixels), run).probabilities
+            between = time.process_time()
+            chances.append((own, session.run(None, {"image": pixels})[0]))
+            seconds += between - started, time.process_time() - between
+        share = (
+            None if preset else _share_of_peak(model.predictor.encoder.taps(torch.device("cpu"), shards=2))
+        )
+    same, differences = np.equal(*np.argmax(chances, 2).T), np.ptp(chances, axis=1).max(1)
+    return {
+        "times as fast in ONNX Runtime": f"{seconds[0] / seconds[1]:.2f}",
+        "same label": f"{same.sum()} of {len(same)}",
+        "change in probability: 9 in 10 under": f"{np.quantile(differences, 0.9):.1g}",
+        "largest": f"{differences.max():.1g}",
+        "backbone in PyTorch, of peak": f"{share:.0%}" if share else "",
+    }
 
 
 @torch.inference_mode()
@@ -127,17 +189,22 @@ def _share_of_peak(backbone: torch.nn.Module) -> float:
     linear = counter.get_flop_counts()["Global"]
     operations = sum(count for op, count in linear.items() if "mm" in str(op)) + 12 * 4 * 197**2 * 384
     ours, peak = (
-        min(seconds_of(work) for _ in range(10))
+        min(timeit.repeat(work, timer=time.process_time, repeat=5, number=1))
         for work in (lambda: backbone(pixels), lambda: square @ square)
     )
     return (operations / ours) / (2 * len(square) ** 3 / peak)
 
 
-def levers(suite: Path, store: Store) -> None:
-    found = timed(store, {"levers": "x-sdd"}, partial(other_engines, suite / "x-sdd"))
-    headings = ["times as fast", "same label", "largest change in probability", "backbone, of peak"]
-    print_table(["engine", *headings], found["rows"])
+def engines(suite: Path, store: Store) -> None:
+    rows = []
+    for name, preset in (("default", None), ("`--preset fast`", "fast")):
+        measure = partial(in_onnx_runtime, suite / "x-sdd", preset)
+        found = timed(store, {"engines": "x-sdd", "preset": preset}, measure, probe)
+        cells = {heading: cell for heading, cell in found.items() if heading != "machine"}
+        rows.append([name + mark(found), *cells.values()])
+    print_table(["model", *cells], rows)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, "speed", {"throughput": throughput, "one-image": one_image, "levers": levers})
+    parts = {"throughput": throughput, "one-image": one_image, "large-image": large_image, "engines": engines}
+    run_parts(__doc__, "speed", parts)

@@ -73,6 +73,12 @@ def of_methods(*methods: str) -> Fingerprint:
     return {f"{method} {name}": part for method in methods for name, part in of_method(method).items()}
 
 
+def of_preset(preset: str) -> Fingerprint:
+    """`of_method` for the default method, both at its defaults and under one of its presets."""
+    own = of_method(**get_method(DEFAULT_METHOD).presets[preset])
+    return of_method() | {f"{preset} {name}": part for name, part in own.items()}
+
+
 @cache
 def of_inspector() -> Fingerprint:
     """Fingerprints the default method's defect scores and novelty, with one class taken as good."""
