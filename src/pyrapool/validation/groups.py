@@ -74,6 +74,16 @@ def group_samples(
         _hash(sample.group) if sample.group is not None else whole if sample.region else None
         for sample, whole in zip(samples, wholes, strict=True)
     ]
+    # Whole images are compared, each once. Regions are too alike: a fixed camera's would all be one part.
+    _, rows, image_of = np.unique(_numbers(wholes), return_index=True, return_inverse=True)
+    thumbnails = [surveys[row].whole for row in rows]
+    hashes, regions = (
+        spectra(thumbnails, ZOOMS, run),
+        [row for row, each in enumerate(samples) if each.region],
+    )
+    own_spectra = hashes[image_of, 0]
+    if regions:
+        own_spectra[regions] = spectra([surveys[row].thumbnail for row in regions], [1], run)[:, 0]
     certain = Ledger(
         _numbers([found.digest for found in surveys]),
         np.array([found.signatures[0] for found in surveys]),
@@ -81,14 +91,12 @@ def group_samples(
         link_groups([source_key(sample) if sample.group is None else None for sample in samples]),
         _numbers(names),
         _numbers([_original(sample) for sample in samples]),
-        spectra([found.thumbnail for found in surveys], [1], run)[:, 0],
+        own_spectra,
         appearances=np.array([found.appearance for found in surveys]),
     ).tied()
 
-    # Whole images are compared, each once. Regions are too alike: a fixed camera's would all be one part.
-    _, rows, image_of = np.unique(_numbers(wholes), return_index=True, return_inverse=True)
     given = [_chosen_group(samples[row]) for row in rows]
-    found = _compare_images([surveys[row].whole for row in rows], given, run, unrelated)
+    found = _compare_images(thumbnails, hashes, given, run, unrelated)
     pairs = [(same[0], row) for same in exact_copies(surveys) for row in same[1:]]
     linked = [rows[[link.first, link.second]].tolist() for link in found.links]
     pairs += [(min(pair), max(pair)) for pair in linked]
@@ -141,9 +149,8 @@ def trained_on(training: Ledger, tested: Ledger, surveys: Sequence[Survey], run:
 
 
 def _compare_images(
-    thumbnails: list[np.ndarray], given: list[str | None], run: Run, unrelated: int
+    thumbnails: list[np.ndarray], hashes: np.ndarray, given: list[str | None], run: Run, unrelated: int
 ) -> NearDuplicates:
-    hashes = spectra(thumbnails, ZOOMS, run)
     detail = lru_cache(BLOCK)(lambda image, zoom: Detail.of(zoomed(thumbnails[image], zoom)))
 
     def compare(first: int, second: int) -> tuple[float, bool, bool]:
