@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyrapool.core.targets import Targets
-from pyrapool.validation.folds import assign_folds, link_groups
+from pyrapool.validation.folds import assign_folds, link_groups, rows_by_group
 
 
 def test_ties_of_different_kinds_chain():
@@ -26,3 +26,10 @@ def test_groups_stay_whole_and_no_fold_takes_all_of_a_class(rows):
     folds = assign_folds(Targets.from_indices(labels), groups, np.random.default_rng(0))
     assert all(len(set(folds[groups == group])) == 1 for group in groups)
     assert all(set(labels[folds != fold]) == set(labels) for fold in range(5))
+
+
+@given(st.lists(st.integers(0, 9)))
+def test_the_rows_of_each_group_are_those_of_a_plain_search(numbers):
+    groups = np.array(numbers, int)
+    found = {group: rows.tolist() for group, rows in rows_by_group(groups).items()}
+    assert found == {group: np.flatnonzero(groups == group).tolist() for group in numbers}

@@ -33,6 +33,13 @@ def join_pairs(groups: np.ndarray, pairs: Iterable[tuple[int, int]]) -> np.ndarr
     return link_groups([joined[group] for group in groups.tolist()])
 
 
+def rows_by_group(groups: np.ndarray) -> dict[int, np.ndarray]:
+    """The rows of each group, by its number. Searching `groups` for each row would take quadratic time."""
+    order = np.argsort(groups, kind="stable")
+    numbers, starts = np.unique(groups[order], return_index=True)
+    return dict(zip(numbers.tolist(), np.split(order, starts)[1:], strict=True))
+
+
 def fold_count(targets: Targets, groups: np.ndarray) -> int:
     """`FOLDS`, or as many as most classes have groups.
 

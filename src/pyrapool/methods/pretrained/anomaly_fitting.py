@@ -20,24 +20,43 @@ from pyrapool.methods.pretrained.overview import HANDICAP, Overview, overview_ti
 from pyrapool.methods.pretrained.predictor import Pretrained
 from pyrapool.methods.pretrained.synthetic_flaws import flaw_direction
 from pyrapool.nn.devices import one_torch_thread
+from pyrapool.validation.folds import rows_by_group
 from pyrapool.validation.thresholds import find_outliers
 
 # The onset of the flaw term is this quantile of the lean of a typical good image's tokens.
 ONSET_QUANTILE = 0.99
 
 
+def fit_detectors(
+    encoder: TokenEncoder, task: Task, size: int, run: Run
+) -> tuple[AnomalyDetector | None, Overview | None]:
+    """Returns the detector of the tiles and the overview, for a new model with a class of good parts.
+
+    Each bank has at most `size` entries. Small images get no overview.
+    """
+    if task.good is None:
+        return None, None
+    direction, tiling = flaw_direction(encoder, run), overview_tiling(encoder.tiling, task.sizes)
+    detector = fit_detector(encoder, task, size, run, direction)
+    coarse = tiling and fit_detector(replace(encoder, tiling=tiling), task, size, run, direction)
+    return detector, Overview(tiling, coarse) if tiling and coarse else None
+
+
 def fit_detector(
-    encoder: TokenEncoder, task: Task, size: int, run: Run, earlier: AnomalyDetector | None = None
+    encoder: TokenEncoder, task: Task, size: int, run: Run, start: AnomalyDetector | np.ndarray
 ) -> AnomalyDetector | None:
     """Returns a detector with at most `size` entries that cover the task's good samples, if there are any.
 
-    In an update, the owners of `earlier`'s bank are rows of `task`, and the samples are its last rows.
+    `start` is the flaw direction of a new detector or, in an update, the earlier detector. The owners of its
+    bank are then rows of `task`, and the samples are the task's last rows.
     """
     if task.good is None:
         return None
     first = len(task.groups) - len(task.samples)
     rows = np.flatnonzero(task.targets.signs[first:, task.good] > 0).tolist()
-    direction = earlier.flaw_direction.numpy() if earlier else flaw_direction(encoder, run)
+    earlier, direction = (
+        (None, start) if isinstance(start, np.ndarray) else (start, start.flaw_direction.numpy())
+    )
     coreset, onsets = Coreset(size, task.groups), []
     if earlier:
         for part in filter(None, (earlier.bank.entries, earlier.bank.substitutes)):
@@ -52,17 +71,6 @@ def fit_detector(
     if not len(bank.entries.owners):
         return None
     return earlier.with_bank(bank) if earlier else AnomalyDetector(bank, direction, float(np.median(onsets)))
-
-
-def fit_overview(
-    encoder: TokenEncoder, task: Task, size: int, run: Run, earlier: Overview | None = None
-) -> Overview | None:
-    """Does for the overview what `fit_detector` does for the tiles. Small images get none."""
-    tiling = earlier.tiling if earlier else overview_tiling(encoder.tiling, task.sizes)
-    detector = tiling and fit_detector(
-        replace(encoder, tiling=tiling), task, size, run, earlier.detector if earlier else None
-    )
-    return Overview(tiling, detector) if tiling and detector else None
 
 
 def add_anomaly_branch(
@@ -113,9 +121,10 @@ def _scores(
     detector: AnomalyDetector, features: Features, part: slice, groups: np.ndarray, run: Run
 ) -> np.ndarray:
     """Each image's score without its own group, from that `part` of its worst tokens."""
+    members = rows_by_group(groups)
 
     def score(row: int) -> float:
-        own = detector.bank.left_out(np.flatnonzero(groups == groups[row]))
+        own = detector.bank.left_out(members[groups[row]])
         if own.is_all or not features.complete[row]:
             return np.nan
         with one_torch_thread():

@@ -17,6 +17,7 @@ from pyrapool.methods.pretrained.network import PretrainedNetwork
 from pyrapool.methods.pretrained.pooling import TokenPooling
 from pyrapool.methods.pretrained.settings import REGION_KERNELS, PretrainedSettings
 from pyrapool.methods.pretrained.whitening import Whitening
+from pyrapool.validation.folds import rows_by_group
 
 # PCA whitening is learned from at most so many images, tiles of each, and tokens in all.
 WHITENING_IMAGES, WHITENING_TILES, WHITENING_TOKENS = 192, 3, 24_000
@@ -74,7 +75,7 @@ class Features:
         own, is_new = task.groups[first:], np.arange(len(task.groups)) >= first
         probed = set(task.targets.rarest_first(run.random("probes"), is_new)[:REFERENCE_IMAGES].tolist())
         samples = [replace(sample, group=str(group)) for sample, group in zip(task.samples, own, strict=True)]
-        shared = self.network, self.zooms, task.groups
+        shared = self.network, self.zooms, rows_by_group(task.groups)
         extracted = run.spread(_extract, shared, samples, "Describing images")
         for row, (vectors, candidates, worst, probes) in enumerate(extracted, first):
             self.append(vectors, candidates, worst)
@@ -111,10 +112,10 @@ def _some_tokens(shared: tuple[TokenEncoder, int], sample: Sample, run: Run) -> 
 
 
 def _extract(
-    shared: tuple[PretrainedNetwork, tuple[float, ...], np.ndarray], sample: Sample, run: Run
+    shared: tuple[PretrainedNetwork, tuple[float, ...], dict[int, np.ndarray]], sample: Sample, run: Run
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
-    (network, zooms, groups), (image, region) = shared, load_sample(sample)
-    _, original, _ = network(image, region, run, left_out=np.flatnonzero(groups == int(sample.group or 0)))
+    (network, zooms, members), (image, region) = shared, load_sample(sample)
+    _, original, _ = network(image, region, run, left_out=members[int(sample.group or 0)])
     plain = PretrainedNetwork(network.encoder, network.pooling)
     mirrored = region._replace(xmin=image.shape[1] - region.xmax, xmax=image.shape[1] - region.xmin)
     views = [original, *(plain(image[:, ::-1], mirrored, run, zoom)[1] for zoom in zooms)]

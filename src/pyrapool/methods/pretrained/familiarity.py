@@ -15,6 +15,7 @@ from pyrapool.methods.method import Task
 from pyrapool.methods.pretrained.coreset import OwnedTokens
 from pyrapool.methods.pretrained.memory_bank import LeftOut, MemoryBank
 from pyrapool.nn.devices import one_torch_thread
+from pyrapool.validation.folds import rows_by_group
 
 # An image is probed at the tokens of a lattice with this many a side.
 LATTICE = 8
@@ -87,7 +88,7 @@ def fit_foreign_score(
     Returns:
         The score, and the N quantiles without each image's own group, which are NaN where they are not known.
     """
-    targets, groups = task.targets, task.groups
+    targets, groups, members = task.targets, task.groups, rows_by_group(task.groups)
     chosen = targets.rows(rows).rarest_first(run.random("probes"))[:REFERENCE_IMAGES]
     tokens = probes.take(chosen)
     pool = OwnedTokens(np.vstack(list(tokens)), rows[chosen].repeat(tokens.shape[1]).astype(np.int32))
@@ -98,7 +99,7 @@ def fit_foreign_score(
     unset = ForeignScore(MemoryBank(kept, None, widths), 0.0)
 
     def quantile(place: int) -> float:
-        left_out = unset.reference.left_out(np.flatnonzero(groups == groups[rows[place]]))
+        left_out = unset.reference.left_out(members[groups[rows[place]]])
         with one_torch_thread():
             own = torch.from_numpy(probes.take([place])[0]).float()
             return np.nan if left_out.is_all else float(unset(own, left_out))

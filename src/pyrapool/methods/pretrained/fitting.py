@@ -11,7 +11,7 @@ from pyrapool.features.tiling import Tiling
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.features.weights import fetch_backbone
 from pyrapool.methods.method import Fit, Task
-from pyrapool.methods.pretrained.anomaly_fitting import add_anomaly_branch, fit_detector, fit_overview
+from pyrapool.methods.pretrained.anomaly_fitting import add_anomaly_branch, fit_detector, fit_detectors
 from pyrapool.methods.pretrained.detection.fitting import add_detection_branch, read_truths
 from pyrapool.methods.pretrained.detection.scale import detection_tiling
 from pyrapool.methods.pretrained.extraction import Features, fit_pooling
@@ -70,9 +70,9 @@ def update(earlier: Pretrained, kept: np.ndarray, task: Task, settings: Pretrain
         detector = fit_detector(earlier.encoder, task, settings.bank_size, run, detector)
     if (overview := earlier.overview) is not None:
         coarse = overview.detector.with_bank(carried_over(overview.detector.bank))
-        overview = fit_overview(
-            earlier.encoder, task, settings.bank_size, run, Overview(overview.tiling, coarse)
-        )
+        encoder = replace(earlier.encoder, tiling=overview.tiling)
+        refilled = fit_detector(encoder, task, settings.bank_size, run, coarse)
+        overview = Overview(overview.tiling, refilled) if refilled else None
     known = None
     if foreign is not None and exemplars.quantiles is not None:
         known = carried_over(foreign.reference), exemplars.quantiles[kept]
@@ -127,8 +127,7 @@ def _fit_to_detect(encoder: TokenEncoder, task: Task, settings: PretrainedSettin
 
 def _fit_at(encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     pooling = fit_pooling(encoder, task, settings, run)
-    detector = fit_detector(encoder, task, settings.bank_size, run)
-    overview = fit_overview(encoder, task, settings.bank_size, run)
+    detector, overview = fit_detectors(encoder, task, settings.bank_size, run)
     network = PretrainedNetwork(encoder, pooling, detector=detector, overview=overview)
     with Features(network, _zooms(encoder.tiling, task) if settings.views else ()) as features:
         return _finish(features, task, settings, run)
