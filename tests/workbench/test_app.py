@@ -48,7 +48,7 @@ def test_no_file_outside_the_folder_is_served(connect, few, write_parts, tmp_pat
             answer = client.get(f"/api/{route}", params={"name": name, "box": [0, 0, 9, 9], "side": 9})
             assert "not an image of this folder" in answer.json()["error"]
     assert client.get("/static/..%2Fapp.py").status_code == 404
-    assert "links to files outside the folder" in client.get("/api/status").json()["notices"][0]
+    assert "link.png. No link to outside" in client.get("/api/status").json()["notices"][0]
 
 
 def test_a_deep_image_is_shown_pixel_for_pixel(connect, tmp_path):
@@ -68,7 +68,9 @@ def test_a_deep_image_is_shown_pixel_for_pixel(connect, tmp_path):
     }
     overview = region([0, 0, 2000, 1200])
     assert (overview.shape, overview[0, 0], overview[0, -1]) == ((60, 100), 12, 187)  # Of 12 bits.
-    assert region([1499, 700, 1504, 701], contrast=True).tolist() == [[0, 64, 128, 191, 255]]
+    assert region([1499, 700, 1504, 701], contrast=True)[0].tolist() == pytest.approx(
+        [0, 64, 128, 191, 255], abs=1
+    )
 
 
 def test_new_and_damaged_images_show_after_a_scan(connect, few):

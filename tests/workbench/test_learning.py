@@ -65,6 +65,7 @@ def test_the_saved_model_has_the_threshold_and_its_command_makes_it_again(
     assert [shown["proposals"][f"spot{n}.png"]["labels"] for n in (5, 6, 7)] == [("spot",)] * 3
     assert sorted(shown["asked"]) == sorted(session.folder.files.keys() - session.labels.table.marks.keys())
     assert session.labels.path.read_bytes() == table
+    assert len(session.results.model.unlabelled.signs) == 7
 
     strictest, first = (shown["scale"]["positions"][place] for place in (0, shown["position"]))
     assert strictest["stopped"].count("1") > first["stopped"].count("1")
@@ -85,6 +86,19 @@ def test_the_saved_model_has_the_threshold_and_its_command_makes_it_again(
     path.unlink()
     assert pyrapool(*shlex.split(command)[1:])[0] == 0
     assert path.read_bytes() == saved
+
+
+def test_unlabelled_images_that_would_take_long_are_left_out_of_training(
+    open_session, parts, give, monkeypatch
+):
+    monkeypatch.setattr("pyrapool.workbench.learning.CHEAP_PIXELS", 19 * 40 * 32)
+    give(
+        session := open_session(parts),
+        {"plain00.png": "a", "plain01.png": "a", "spot0.png": "b", "spot1.png": "b"},
+    )
+    shown = train(session)
+    assert (session.results.model.unlabelled, len(shown["proposals"])) == (None, 20)
+    assert "they would take long" in shown["notes"][0]
 
 
 def test_a_cancelled_training_leaves_no_model(open_session, parts, give, monkeypatch):

@@ -3,10 +3,11 @@
 import os
 from hashlib import sha256
 from pathlib import Path
+from statistics import fmean
 
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Planes, Sample
-from pyrapool.data import read_inputs
+from pyrapool.data import read_inputs, upright_size
 from pyrapool.data.layouts.sheets import check_cell
 from pyrapool.data.messages import Notify, counted, examples, reading
 
@@ -41,12 +42,12 @@ class Folder:
             elif not _is_test_image(path):
                 files[name] = path
         for names, reason in (
-            (list(dict.fromkeys(videos)), "as they are videos. Save their frames as images"),
-            (links, "as they are links to files outside the folder. Copy the files in"),
-            (misnamed, "as a table cannot hold their names. Rename them"),
+            (list(dict.fromkeys(videos)), "Videos cannot be labelled here: save their frames as images"),
+            (links, "No link to outside the folder is followed: copy the images in"),
+            (misnamed, "A table cannot hold such a name: rename the file"),
         ):
             if names:
-                notice(f"Left out {counted(len(names), 'file')}, {reason}: {examples(names)}.")
+                notice(f"Left out {counted(len(names), 'file')}: {examples(names)}. {reason}.")
         self.files = files
 
     def name_of(self, source: object) -> str:
@@ -63,6 +64,11 @@ class Folder:
         if (path := self.files.get(name)) is None or not self._holds(path):
             raise DataError(f"{name}: not an image of this folder. Reload the page.")
         return Sample(path, name=name, planes=self.planes)
+
+    def typical_pixels(self, names: list[str]) -> float:
+        """Gives the mean area of a few of these images, from their headers; 0 if none can be read."""
+        sizes = (upright_size(self.files[name]) for name in names[:: 1 + len(names) // 16])
+        return fmean([width * height for width, height in filter(None, sizes)] or [0])
 
     def cache_key(self, name: str, purpose: object) -> str:
         """Gives a key for the feature cache that changes with the image's file, and with `purpose`."""

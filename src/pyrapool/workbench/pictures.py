@@ -16,7 +16,7 @@ from pyrapool.workbench.folder import Folder
 
 THUMBNAIL_SIDE = 320
 # With more contrast, this share of the pixels in view becomes black, and as many white.
-CLIPPED = 0.001
+CLIPPED = 0.005
 # A region that covers any image. Samples with a region share their decoded pixels, so panning is quick.
 WHOLE = Region(0, 0, 2**31, 2**31)
 

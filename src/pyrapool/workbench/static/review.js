@@ -4,16 +4,20 @@ import { canTrain, isBusy, redraw, state } from "./state.js";
 import { canDetect, detects, train } from "./steps.js";
 import { ask, button, checkbox, counted, div, figure, span } from "./widgets.js";
 
+const POOL = [[null, "Unless they would take long"], [true, "Always"], [false, "Never"]];
+
 async function openOptions() {
   const size = make("input", { type: "number", min: 1, step: "any", value: state.smallestDefect ?? "", placeholder: "any" });
   let detect = detects();
+  const pool = make("select", {}, ...POOL.map(([value, text]) => make("option", { selected: value === state.unlabelled }, text)));
   const body = [
     make("label", {}, "The smallest defect's width, in pixels", size),
     make("p", { className: "quiet" }, "Large images are shrunk as far as this allows, which makes the model faster."),
+    make("label", {}, "Learn from the unlabelled images too", pool),
     ...(canDetect() ? [checkbox("Learn to find each defect, from the boxes and masks", detect, (on) => { detect = on; })] : []),
   ];
   if (!await ask("Training options", body, "Train")) return;
-  redraw({ smallestDefect: size.valueAsNumber || null, detect: detect === detects() ? state.detect : detect });
+  redraw({ smallestDefect: size.valueAsNumber || null, unlabelled: POOL[pool.selectedIndex][0], detect: detect === detects() ? state.detect : detect });
   train();
 }
 

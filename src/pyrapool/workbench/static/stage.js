@@ -95,6 +95,7 @@ export class Stage {
     Object.assign(canvas, { width: canvas.clientWidth * devicePixelRatio, height: canvas.clientHeight * devicePixelRatio });
     if (!overview) return;
     context.scale(devicePixelRatio, devicePixelRatio);
+    context.imageSmoothingQuality = "high";
     for (const layer of [overview, detail, map].filter(Boolean)) {
       const box = layer.box ?? overview.box;
       context.imageSmoothingEnabled = layer === map || !layer.isExact || this.zoom < 6;
@@ -118,7 +119,8 @@ export class Stage {
 
   // One request at a time, so that a long drag leaves no queue behind it.
   async #fetchDetail() {
-    if (!this.isReady || (this.#layers.overview.isExact && !this.contrast)) return;
+    const { overview } = this.#layers;
+    if (!overview || (!this.contrast && (overview.isExact || overview.image.width >= this.width * this.zoom * devicePixelRatio))) return;
     if (this.#isFetching) return this.#moved(this.#isFitted);
     const { name, contrast, canvas } = this, [right, bottom] = this.toImage(canvas.clientWidth, canvas.clientHeight);
     const box = [Math.max(0, Math.floor(this.left)), Math.max(0, Math.floor(this.top)), Math.min(this.width, Math.ceil(right)), Math.min(this.height, Math.ceil(bottom))];

@@ -8,7 +8,7 @@ export const state = {
   marks: new Map(), setup: { classes: [], good: null, several: false }, good: null,
   // This tab's.
   step: "label", tabs: { label: "alike", review: "asked" }, hideLabelled: false, showMaps: true, tileSize: 132,
-  selected: new Set(), cursor: null, newGroups: null, position: 0, isSliding: false, smallestDefect: null, detect: null,
+  selected: new Set(), cursor: null, newGroups: null, position: 0, isSliding: false, smallestDefect: null, detect: null, unlabelled: null,
   dismissed: new Set(), unsaved: 0, failure: "", unreachable: "",
   // Grows whenever `marks`, `setup`, `names`, `groups` or `results` change.
   revision: 0,

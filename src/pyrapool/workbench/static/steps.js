@@ -28,7 +28,7 @@ export const detects = () => canDetect() && (state.detect ?? 2 * tally().boxed >
 export function train() {
   if (!canTrain()) return toast("Label some good parts first, or images of two classes.");
   goTo("review");
-  command("train", { smallest_defect: state.smallestDefect, detect: detects() });
+  command("train", { smallest_defect: state.smallestDefect, detect: detects(), unlabelled: state.unlabelled });
 }
 
 const trainButton = (kind = primary) => kind([detects() && !state.results?.detects ? "Train a detector" : state.results ? "Train again" : "Train", key("T")], train);
