@@ -102,6 +102,7 @@ def test_every_command_gives_one_verdict_and_rules_excuse_nothing_unnamed(detect
     assert {(each.label, each.excused) for each in both.findings} == {("pit", True), ("anomaly", False)}
     (larger,) = load(detectors[0]).set_rules(mm_per_pixel=0.2).classify(["in/pit.png"])
     assert larger.verdict == "fail"
+    assert "is fixed" in pyrapool("review", detectors[0], "--good", "pit")[2]
     assert "could differ" in pyrapool("export", detectors[0], "-o", "m.onnx", "--verdict")[2]
 
 

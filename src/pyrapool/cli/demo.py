@@ -94,7 +94,7 @@ def _classify_textures(folder: Path, model: Path, report: Path) -> None:
         ["predict", model, images / "test" / "brick"],
         ["explain", model, images / "test" / "grass", "-o", folder / "evidence"],
         ["info", model],
-        ["train", images, "-o", folder / "network.pyra", "--method", "mspyrpool"],
+        ["evaluate", model, images],
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from pyrapool import __version__
+from pyrapool.cli import next_steps
 from pyrapool.cli.tables import check_not_input, destination, raise_unusable, write_table
 from pyrapool.cli.terminal import say
 from pyrapool.core.errors import DataError, OutputError
@@ -20,7 +21,7 @@ from pyrapool.data.inputs import whole_images
 from pyrapool.data.messages import counted
 from pyrapool.data.video import Frame
 from pyrapool.inference import coco
-from pyrapool.inference.detecting import Searched, check_detectable, detect_each
+from pyrapool.inference.detecting import Searched, check_detectable, detect_each, why_rough
 from pyrapool.inference.drawing import draw_findings, png
 from pyrapool.inference.drift_monitor import DriftMonitor
 from pyrapool.inference.findings import ANOMALY, paint
@@ -77,6 +78,8 @@ def detect(
     samples = whole_images(read_inputs(inputs, images=images, stride=stride, notice=run.progress.notice))
     folders = {name: folder for name, folder in (("picture", draw), ("mask", masks)) if folder}
     _make_folders(list(folders.values()), samples)
+    if why := why_rough(model):
+        run.progress.inform(why)
     tally = Counter[str]()
 
     def results() -> Iterator[Result]:
@@ -97,12 +100,14 @@ def detect(
     names += ["frame"] * any(isinstance(sample.source, Frame) for sample in samples) + list(folders)
     rows = (result.cells | found for result in results() for found in result.findings or [{}])
     if output is None:
-        return write_table(None, names, rows)
+        write_table(None, names, rows)
+        return next_steps.after_detection(model_file, bool(draw))
     with sole_writer(output):
         _write_coco(output, model, results()) if as_coco else write_table(output, names, rows)
     found = f"{counted(tally.pop('findings', 0), 'finding')} in {counted(len(samples), 'image')}"
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(tally.items()) if verdict)
     say(f"Wrote {output}: {found}." + f" Verdicts: {verdicts}." * bool(verdicts), stderr=True)
+    next_steps.after_detection(model_file, bool(draw))
 
 
 def _make_folders(folders: Sequence[Path], samples: Sequence[Sample]) -> None:

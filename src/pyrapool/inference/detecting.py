@@ -117,7 +117,7 @@ def detect_each(
     With it comes what `then` makes of the result, such as a drawing, on the worker that has the pixels.
     """
     check_detectable(model, min_confidence)
-    for why in filter(None, (why_rough(model), why_no_verdict(model))):
+    if why := why_no_verdict(model):
         run.progress.inform(why)
     caveats, job = Caveats(), _Job(model, min_confidence, then)
     for result, sample in zip(run.spread(_attempt, job, samples, "Searching"), samples, strict=True):

@@ -178,6 +178,10 @@ class Model:
                 raise SettingsError("One threshold gives one rate. Give --false-rejects or --missed-defects.")
             policy = replace(policy, missed_defects=None)
         policy.check(self.classes, self.multilabel)
+        if self.detects and policy.good != self.policy.good:
+            raise SettingsError(
+                "A detector's class of good parts is fixed by its training. Leave out --good."
+            )
         changed = replace(self, policy=policy)
         if any(changes.get(name) is not None for name in ("false_rejects", "missed_defects")):
             policy.check_rates(changed.inspects, len(self.classes) > 1)
