@@ -12,8 +12,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from pycocotools.coco import COCO
 
-from pyrapool import load
+from pyrapool import Region, load
 from pyrapool.core.detection import Detection
+from pyrapool.core.predictor import Output
 from pyrapool.core.run import Progress, Run
 from pyrapool.data import rasterise, read_dataset
 from pyrapool.data.layouts.exports import coco as reader
@@ -21,7 +22,9 @@ from pyrapool.deploy.gate import Limits
 from pyrapool.deploy.live_model import LiveModel
 from pyrapool.deploy.service import make_app
 from pyrapool.inference import coco
+from pyrapool.inference.acceptance import judge_findings
 from pyrapool.inference.findings import measure, paint
+from pyrapool.inference.rules import Rule
 from pyrapool.report.decisions import held_out_decisions
 from tests.data.test_video import write
 
@@ -117,6 +120,23 @@ def test_without_good_parts_any_finding_fails_and_a_faint_one_is_only_listed(det
         (),
     )
     assert classifier.set_rules("rules.csv", 0.1).classify(images)[1].defect_score < 0
+
+
+def test_an_excused_finding_is_left_out_of_the_overview_at_its_own_scale(untaught_detectors):
+    model = untaught_detectors[0].with_policy(rules=(Rule("pit", max_count=1),))
+    pit = Detection(model.classes.index("pit"), 1.0, (100, 100, 104, 104))
+    fine, coarse = np.zeros((80, 80), np.float32), np.zeros((8, 8), np.float32)
+    fine[24:27, 24:27] = coarse[1:4, 1:4] = 9
+
+    def fails():
+        output = Output(None, {}, fine, (pit,), (fine, coarse))
+        return judge_findings(model, output, Region(0, 0, 320, 320), 5.0)[1] > 0
+
+    assert not fails()
+    fine[30, 30] = 9  # Within the overview's tokens round the pit.
+    assert fails()
+    fine[30, 30], coarse[6, 6] = 0, 9
+    assert fails()
 
 
 def test_a_held_out_good_part_with_a_finding_is_a_false_reject(untaught_detectors):

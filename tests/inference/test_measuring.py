@@ -76,6 +76,6 @@ def test_patches_lie_where_their_cells_do():
 @given(st.floats(-5, 5), st.integers(0, 99), st.integers(1, 6))
 def test_a_map_has_a_patch_just_if_the_part_fails(defect_score, seed, side):
     values = np.random.default_rng(seed).random((side, side), np.float32)
-    found = anomaly_detections(values, Region(0, 0, 50, 9), (0.8, 0.05), defect_score)
+    found = anomaly_detections([values], Region(0, 0, 50, 9), (0.8, 0.05), defect_score)
     assert bool(found) == (defect_score > 0)
     assert all(each.confidence >= 0.5 and each.mask.any() for each in found)

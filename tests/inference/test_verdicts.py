@@ -194,6 +194,10 @@ def test_the_overview_stops_a_defect_that_every_tile_finds_normal(tiny, monkeypa
     model, sample = classifier.model_, Sample(panels(1, 2, 48)[0])
     without = replace(model, predictor=replace(model.predictor, overview=None))
     assert model.predict(sample, Run()).defect_score > max(without.predict(sample, Run()).defect_score, 0) + 2
+    output = model.examine(sample, Run())[1]
+    fine, coarse = output.anomaly_layers
+    assert (fine.shape, coarse.size < fine.size) == (output.anomaly_map.shape, True)
+    assert max(fine.max(), coarse.max()) == output.anomaly_map.max()
     assert verdicts(classifier, panels(5, 3, 32)).count("pass") >= 3
 
 

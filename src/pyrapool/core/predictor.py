@@ -50,12 +50,19 @@ class Output(NamedTuple):
         vectors: the pooled vectors behind them.
         anomaly_map: if there is a memory bank, a value for each token of the region, by row and column.
         detections: if the predictor was trained to detect, every candidate, the most confident first.
+        anomaly_layers: if the anomaly map is the maximum of several, each on its own grid, the finest first.
     """
 
     scores: Scores
     vectors: Blocks
     anomaly_map: np.ndarray | None = None
     detections: tuple[Detection, ...] | None = None
+    anomaly_layers: tuple[np.ndarray, ...] = ()
+
+    @property
+    def anomaly_maps(self) -> tuple[np.ndarray, ...]:
+        """The `anomaly_layers`, or else the one anomaly map, or none."""
+        return self.anomaly_layers or (() if self.anomaly_map is None else (self.anomaly_map,))
 
 
 class Contributions(NamedTuple):

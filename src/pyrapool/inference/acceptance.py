@@ -39,13 +39,13 @@ def judge_findings(
     counted = [each.confidence for each in findings if not each.excused]
     weak = [each.confidence for each in candidates if each.confidence < least]
     score = finding_score(max(counted or weak or [0]), least)
-    if bank_score is None or output.anomaly_map is None:
+    if bank_score is None:
         return tuple(findings), score
 
-    anomalies = output.anomaly_map
+    anomalies = output.anomaly_maps
     if len(counted) < len(findings):
-        anomalies = without_excused(anomalies, findings, region)
-        bank_score = min(bank_score, model.anomaly_defect_score(anomalies))
+        anomalies = tuple(without_excused(each, findings, region) for each in anomalies)
+        bank_score = min(bank_score, max(map(model.anomaly_defect_score, anomalies)))
     if bank_score > 0 and not counted:
         unnamed = anomaly_detections(anomalies, region, model.anomaly_scale, bank_score)
         findings += [measure(each, model.classes, scale, rough=True) for each in unnamed]

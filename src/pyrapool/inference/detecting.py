@@ -81,11 +81,10 @@ def detect(model: Model, sample: Sample, run: Run, min_confidence: float | None 
         least = model.min_confidence if min_confidence is None else min_confidence
         found = [each for each in output.detections or () if least <= each.confidence < model.min_confidence]
     elif model.inspects:
-        assert output.anomaly_map is not None
         assert prediction.defect_score is not None
         least = EVEN if min_confidence is None else min_confidence
         found = anomaly_detections(
-            output.anomaly_map, region, model.anomaly_scale, prediction.defect_score, least
+            output.anomaly_maps, region, model.anomaly_scale, prediction.defect_score, least
         )
         if (index := int(prediction.logits.argmax())) != model.good:
             found = [replace(each, label=index) for each in found]

@@ -73,11 +73,13 @@ class Pooled(NamedTuple):
         vectors: the named vectors.
         candidates: tokens x M, for the multiple-instance classifier.
         state: after the last tile.
+        layers: if there is an overview, the tiles' anomaly map and its own, each on its own grid.
     """
 
     vectors: dict[str, Tensor]
     candidates: Tensor
     state: State
+    layers: tuple[Tensor, ...] = ()
 
     @property
     def joined(self) -> Tensor:
@@ -154,6 +156,7 @@ class PretrainedNetwork(nn.Module):
             return self.read(tiles, plan, region, state, run, held_out)
         coarse, worst = self.overview(self.encoder, image, region, run, left_out)
         maps, pooled, scores = self.read(tiles, plan, region, state._replace(overview=worst), run, held_out)
+        pooled = pooled._replace(layers=(maps.anomaly, coarse))
         coarse = functional.interpolate(coarse[None, None], maps.anomaly.shape, mode="nearest-exact")[0, 0]
         return maps._replace(anomaly=maps.anomaly.maximum(coarse)), pooled, scores
 

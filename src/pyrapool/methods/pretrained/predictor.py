@@ -158,8 +158,16 @@ class Pretrained(Predictor):
         if self.head.instances is not None:
             vectors["supervised"] = self.head.instances(pooled.candidates[None])[0]
         arrays = {name: vector[None].numpy() for name, vector in vectors.items()}
-        inside = maps.anomaly[maps.inside.any(1)][:, maps.inside.any(0)].numpy()
+        anomalies = () if self.detector is None else (maps.anomaly, *pooled.layers)
+        whole, *layers = [_within(each.numpy(), maps.inside.numpy()) for each in anomalies] or [None]
         scores = Scores(*(None if part is None else part.numpy() for part in scores))
-        return Output(
-            scores, arrays, None if self.detector is None else inside, located.detections if located else None
-        )
+        return Output(scores, arrays, whole, located.detections if located else None, tuple(layers))
+
+
+def _within(values: np.ndarray, inside: np.ndarray) -> Any:
+    """Cuts the context off a map. `inside` marks the region's tokens, on a grid that may be finer."""
+    places = [
+        np.unique(((np.flatnonzero(own) + 0.5) * count / len(own)).astype(int))
+        for own, count in zip(map(np.ravel, (inside.any(1), inside.any(0))), values.shape, strict=True)
+    ]
+    return values[np.ix_(*places)]
