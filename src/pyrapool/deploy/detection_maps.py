@@ -20,7 +20,7 @@ def add_detection_maps(
     """
 
     def headed(tokens: Tensor, pixels: Tensor, region: Tensor, grid: Tensor) -> tuple[Tensor, ...]:
-        scores, shapes = locator.maps(tokens.permute(2, 0, 1)[None], encoder.scaled(pixels))
+        scores, shapes = locator.maps(tokens.permute(2, 0, 1)[None], encoder.scaled(pixels), patch)
         if not locator.has_masks:
             corner, sides, count = (
                 p.repeat(2)[:, None, None] for p in (region[:2], region[2:] - region[:2], grid.flip(0))

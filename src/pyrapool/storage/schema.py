@@ -365,6 +365,7 @@ class Locator(FileRecord):
     kind: Literal["locator"]
     tiling: Tiling | None
     projection: Matrix
+    context: Matrix
     offset: Vector
     weights: Annotated[tuple[Weights, ...], Field(min_length=1, max_length=64)]
     columns: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=MAX_CLASSES)]

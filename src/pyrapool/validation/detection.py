@@ -12,6 +12,8 @@ from pyrapool.validation.detection_metrics import FALSE, DetectionFigures, detec
 USUAL_CONFIDENCE = 0.3
 # A detection that overlaps an object this much has shown it to the inspector, even if its outline is rough.
 ROUGH_IOU = 0.25
+# The share of held-out good images that may have a finding.
+GOOD_WITH_FINDINGS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,10 @@ def validate_detections(
 
 
 def choose_min_confidence(found: Sequence[Sequence[Detection]], truths: Sequence[GroundTruth]) -> float:
-    """Returns the confidence from which the detections have the best F1 score."""
+    """Returns the confidence that gives the best F1 score while few good images have a finding.
+
+    Of thresholds that are nearly as good, it is the middle one, which leaves a margin on both sides.
+    """
     matches = np.concatenate([match(*pair, ROUGH_IOU) for pair in zip(found, truths, strict=True)])
     confidences = np.array([each.confidence for image in found for each in image])
     thresholds = np.linspace(0.05, 0.95, 91)
@@ -51,4 +56,13 @@ def choose_min_confidence(found: Sequence[Sequence[Detection]], truths: Sequence
         (confidences[side] >= thresholds[:, None]).sum(axis=1) for side in (matches >= 0, matches == FALSE)
     )
     scores = 2 * hits / (hits + false + sum(len(truth.objects) for truth in truths))
+    good = [
+        max([0, *(each.confidence for each in image)])
+        for image, t in zip(found, truths, strict=True)
+        if not any(t)
+    ]
+    allowed = (np.array(good) >= thresholds[:, None]).sum(axis=1) <= GOOD_WITH_FINDINGS * len(good)
+    # A threshold that loses most objects is worse than a few false rejects, as from a mislabelled image.
+    if scores[allowed].max(initial=0) > scores.max() / 2:
+        thresholds, scores = thresholds[allowed], scores[allowed]
     return float(np.median(thresholds[scores >= 0.98 * scores.max()]).round(2))

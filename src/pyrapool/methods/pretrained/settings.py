@@ -62,8 +62,9 @@ class PretrainedSettings(Settings):
     detection_views: Annotated[int, Field(ge=0, le=10**5)] = Field(
         200, description="With --detect, the flipped and rescaled windows that are added to the images."
     )
-    detection_steps: Annotated[int, Field(ge=1, le=10**6)] = Field(
-        300, description="With --detect, the training steps of each head."
+    detection_steps: Annotated[Annotated[int, Field(ge=1, le=10**6)] | None, OrNone] = Field(
+        None,
+        description="With --detect, the steps of each head. By default 500, or more for many images.",
     )
     bank_size: Annotated[int, Field(ge=16, le=2**16)] = Field(
         4096, description="The most tokens in the memory bank. Half as many tell a foreign image."

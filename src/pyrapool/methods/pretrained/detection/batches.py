@@ -33,7 +33,7 @@ def random_batch(windows: Sequence[Window], side: int, random: np.random.Generat
     side = min(side, max(max(each.tokens.shape[1:]) for each in windows))
     batch = Batch(
         torch.zeros(count, len(first.tokens), side, side),
-        torch.zeros(count, 3, side * patch, side * patch),
+        torch.zeros(count, max(len(each.pixels) for each in windows), side * patch, side * patch),
         torch.zeros(count, max(most, 1), 4),
         torch.zeros(count, max(most, 1), dtype=torch.int64),
         torch.zeros(count, len(first.cover), side * patch, side * patch, dtype=torch.uint8),
@@ -41,7 +41,7 @@ def random_batch(windows: Sequence[Window], side: int, random: np.random.Generat
     )
     for row, window in enumerate(windows):
         height, width = np.minimum(window.tokens.shape[1:], side).tolist()
-        top, left = random.integers(np.subtract(window.tokens.shape[1:], (height, width)) + 1).tolist()
+        left, top = _corner(window, np.array([width, height]), random)
         for name, unit in (("tokens", 1), ("pixels", patch), ("cover", patch)):
             part = getattr(window, name)[
                 :, top * unit : (top + height) * unit, left * unit : (left + width) * unit
@@ -51,3 +51,13 @@ def random_batch(windows: Sequence[Window], side: int, random: np.random.Generat
         batch.labels[row, : len(window.boxes)] = torch.from_numpy(window.labels)
         batch.sides[row] = torch.tensor([width, height])
     return batch
+
+
+def _corner(window: Window, sides: np.ndarray, random: np.random.Generator) -> list[int]:
+    """The left and top of a crop. Half of the crops hold a point of some object."""
+    room = window.tokens.shape[:0:-1] - sides
+    if not len(window.boxes) or random.random() < 0.5:
+        return random.integers(room + 1).tolist()
+    box = random.choice(window.boxes)
+    corner = random.uniform(box[:2], box[2:]) - random.uniform(0.1, 0.9, 2) * sides
+    return corner.round().astype(int).clip(0, room).tolist()

@@ -6,6 +6,9 @@ from scipy.spatial import KDTree
 from pyrapool.core.boxes import box_areas, box_iou
 from pyrapool.core.detection import Detection, connected_parts
 
+# A kept box moves to the weighted mean of the boxes that overlap it by more than this.
+VOTING_IOU = 0.5
+
 
 def decode_boxes(confidences: np.ndarray, boxes: np.ndarray, floor: float, max_iou: float) -> list[Detection]:
     """Applies non-maximum suppression with box voting to each class.
@@ -14,7 +17,7 @@ def decode_boxes(confidences: np.ndarray, boxes: np.ndarray, floor: float, max_i
         confidences: K x h x w.
         boxes: 4 x h x w, in pixels.
         floor: less confident boxes are dropped.
-        max_iou: a box that overlaps a more confident one by more than this only adds its vote to that one.
+        max_iou: a box that overlaps a more confident one by more than this is dropped.
     """
     found, boxes = [], np.moveaxis(boxes, 0, -1).astype(float)
     for label, plane in enumerate(confidences):
@@ -26,8 +29,8 @@ def decode_boxes(confidences: np.ndarray, boxes: np.ndarray, floor: float, max_i
         for row, box in enumerate(own):
             if free[row]:
                 near = np.array(tree.query_ball_point(centres[row], (box[2:] - box[:2]).max(), p=np.inf))
-                voters = near[free[near] & (box_iou(box, own[near]) > max_iou)]
-                free[voters] = False
+                overlaps = box_iou(box, own[near])
+                free[near[overlaps > max_iou]], voters = False, near[overlaps > VOTING_IOU]
                 voted = np.average(own[voters], axis=0, weights=scores[voters] ** 2)
                 found.append(Detection(label, float(scores[row]), tuple(voted.tolist())))
     return found

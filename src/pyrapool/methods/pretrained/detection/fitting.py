@@ -9,7 +9,7 @@ from scipy.special import logit
 from pyrapool.core.detection import Detection, GroundTruth
 from pyrapool.core.errors import DataError
 from pyrapool.core.rows import Shelf
-from pyrapool.core.run import Run
+from pyrapool.core.run import Run, one_thread
 from pyrapool.core.sample import Sample
 from pyrapool.core.targets import Targets
 from pyrapool.data import list_problems, load_sample
@@ -29,6 +29,8 @@ from pyrapool.validation.folds import assign_folds
 from pyrapool.validation.out_of_fold import NO_FOLD, scorable_folds
 
 HEADS = 4
+# The default steps of each head; past so many images with objects, they grow as the root of the number.
+STEPS, FEW_IMAGES = 500, 60
 
 
 def read_truths(task: Task, run: Run) -> list[GroundTruth]:
@@ -127,6 +129,8 @@ def _train_heads(
     ends = np.round(np.cumsum(weights) / weights.sum() * settings.detection_views).astype(int)
     views = np.diff(ends, prepend=0).tolist()
     sources = [Source(task.samples[row], truth, row, views[row]) for row, truth in enumerate(truths)]
+    many = max(sum(bool(truth.objects) for truth in truths) / FEW_IMAGES, 1)
+    steps = settings.detection_steps or round(STEPS * many**0.5)
     with Shelf[Window]() as shelf:
         owners, filled = [], []
         for row, windows in enumerate(run.spread(WindowCutter.__call__, cutter, sources, "Augmenting")):
@@ -138,27 +142,24 @@ def _train_heads(
         chances = np.where(
             filled, 3 / max(sum(filled), 1), 1 / max(len(filled) - sum(filled), sum(filled) / 3)
         )
-        with run.progress.task("Training the detector", len(subsets) * settings.detection_steps) as advance:
+        with run.progress.task("Training the detector", len(subsets) * steps) as advance:
 
             def train(number: int) -> Trained:
                 own, random = chances * subsets[number][owners], run.random("head", number)
-                classes, steps = len(cutter.columns), settings.detection_steps
-                return train_head(shelf, own / own.sum(), classes, steps, random, run, advance)
+                return train_head(shelf, own / own.sum(), len(cutter.columns), steps, random, run, advance)
 
             return list(run.map(train, range(len(subsets))))
 
 
-def _embedding(whitening: Whitening, heads: Sequence[Trained]) -> tuple[np.ndarray, np.ndarray]:
-    """Folds the whitening into the heads' embeddings, which gives one affine map of raw tokens."""
-    mean, middle, last = (
-        part.double().numpy() for part in (whitening.mean, whitening.middle, whitening.last)
-    )
-    first, second = np.split(np.hstack([head.embedding for head in heads]), [middle.shape[1]])
-    projection = np.zeros((len(mean), first.shape[1]))
-    projection[: len(middle)] += middle @ first
-    projection[-len(last) :] += last @ second
-    offset = np.hstack([head.bias for head in heads]) - mean @ projection
-    return projection.astype(np.float32), offset.astype(np.float32)
+def _embedding(whitening: Whitening, heads: Sequence[Trained]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Folds the whitening into the heads' embeddings, which gives the three that `Locator` takes."""
+    mean, middle, last = (part.numpy() for part in (whitening.mean, whitening.middle, whitening.last))
+    whiten = np.zeros((len(mean), middle.shape[1] + last.shape[1]), np.float32)
+    whiten[: len(middle), : middle.shape[1]], whiten[-len(last) :, middle.shape[1] :] = middle, last
+    with one_thread():
+        projection = whiten @ np.hstack([head.embedding for head in heads])
+        context = whiten @ np.hstack([head.context for head in heads])
+        return projection, context, -mean @ (projection + context)
 
 
 def _locate(

@@ -16,7 +16,14 @@ from pyrapool.core.sample import Region
 from pyrapool.features.tiling import Plan, Tiling, arranged
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.pretrained.detection.decoding import decode_boxes, decode_masks
-from pyrapool.methods.pretrained.detection.head import DILATIONS, WIDTH, DetectionHead, HeadMaps, token_boxes
+from pyrapool.methods.pretrained.detection.head import (
+    DILATIONS,
+    WIDTH,
+    DetectionHead,
+    HeadMaps,
+    local_contrast,
+    token_boxes,
+)
 from pyrapool.nn.devices import one_torch_thread
 
 # The heads run on blocks of this many tokens a side, with a margin as wide as their receptive field.
@@ -51,7 +58,8 @@ class Locator(nn.Module):
 
     Args:
         tiling: the scale at which it reads images; `None` if it shares the tokens of the other branches.
-        projection, offset: C x (heads x WIDTH) and (heads x WIDTH); they embed a token for all heads.
+        projection, context: C x (heads x WIDTH) each. They embed a token, and the mean token of its tile.
+        offset: heads x WIDTH, which is added to the two.
         weights: the state dictionary of each `DetectionHead`.
         columns: for each class of objects, its place among the model's classes.
         classes: how many the model has. One that is not among `columns` is that of good parts.
@@ -61,6 +69,7 @@ class Locator(nn.Module):
     """
 
     projection: Tensor
+    context: Tensor
     offset: Tensor
     placement: Tensor
 
@@ -68,19 +77,21 @@ class Locator(nn.Module):
         self,
         tiling: Tiling | None,
         projection: np.ndarray,
+        context: np.ndarray,
         offset: np.ndarray,
         weights: Sequence[Mapping[str, np.ndarray]],
         columns: Sequence[int],
         classes: int,
         has_masks: bool,
         threshold: float = 0.0,
-        floor: float = 0.03,
-        max_iou: float = 0.45,
+        floor: float = 0.05,
+        max_iou: float = 0.3,
     ) -> None:
         super().__init__()
         self.tiling, self.weights, self.columns, self.classes = tiling, weights, tuple(columns), classes
         self.has_masks, self.threshold, self.floor, self.max_iou = has_masks, threshold, floor, max_iou
         self.register_buffer("projection", torch.tensor(projection))
+        self.register_buffer("context", torch.tensor(context))
         self.register_buffer("offset", torch.tensor(offset))
         self.register_buffer(
             "placement", (torch.tensor(self.columns)[:, None] == torch.arange(classes)).float()
@@ -91,12 +102,13 @@ class Locator(nn.Module):
         self.requires_grad_(False).eval()
 
     def embed(self, tokens: Tensor) -> Tensor:
-        """Reduces N x C tokens to what the heads need of them."""
-        return tokens @ self.projection + self.offset
+        """Reduces a tile's N x C tokens to what the heads need of them."""
+        return tokens @ self.projection + (tokens.mean(0) @ self.context + self.offset)
 
-    def maps(self, embedded: Tensor, pixels: Tensor) -> HeadMaps:
+    def maps(self, embedded: Tensor, pixels: Tensor, patch: int) -> HeadMaps:
         """Averages the heads' maps, given 1 x (heads x WIDTH) x h x w tokens and their scaled pixels."""
-        each = [head(own, pixels) for head, own in zip(self.heads, embedded.split(WIDTH, 1), strict=True)]
+        contrast = local_contrast(pixels, patch) if self.has_masks else None
+        each = [head(own, contrast) for head, own in zip(self.heads, embedded.split(WIDTH, 1), strict=True)]
         return HeadMaps(*(torch.stack(parts).mean(0) for parts in zip(*each, strict=True)))
 
     def class_scores(self, scores: Tensor) -> Tensor:
@@ -154,8 +166,10 @@ class Locator(nn.Module):
             block = blocks.tile(plan, torch.tensor(number))
             pixels = image[_between(block.start, block.stop)]
             sides = ((block.high - block.low) * blocks.patch).tolist()
-            scaled = encoder.scaled(resampled(pixels, sides)).expand(-1, 3, -1, -1)
-            maps = self.maps(embedded[_between(block.low, block.high)].permute(2, 0, 1)[None].float(), scaled)
+            scaled = encoder.scaled(resampled(pixels, sides))
+            maps = self.maps(
+                embedded[_between(block.low, block.high)].permute(2, 0, 1)[None].float(), scaled, blocks.patch
+            )
             own, within = (_between(block.own_low - at, block.own_high - at) for at in (0, block.low))
             scores[:, *own] = maps.scores[0, :, *within]
             if self.has_masks:

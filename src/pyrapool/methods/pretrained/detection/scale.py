@@ -8,8 +8,8 @@ import numpy as np
 from pyrapool.core.detection import Detection, GroundTruth
 from pyrapool.features.tiling import Tiling
 
-# The side, in tokens, that small objects are to keep.
-SMALL_TOKENS = 1.5
+# The side, in tokens, that small objects are to keep. A mask needs less, as it is refined on the pixels.
+BOX_TOKENS, MASK_TOKENS = 1.5, 0.75
 # A thin object counts as no larger than this many times its width.
 WIDTHS = 4
 
@@ -19,7 +19,8 @@ def detection_tiling(tiling: Tiling, truths: Sequence[GroundTruth]) -> Tiling:
     objects = [each for truth in truths for each in truth.objects]
     sides, labels = np.array([_side(each) for each in objects]), np.array([each.label for each in objects])
     small = min(np.quantile(sides[labels == label], 0.1) for label in np.unique(labels))
-    half_octaves = np.round(2 * np.log2(SMALL_TOKENS * tiling.patch / small))
+    tokens = MASK_TOKENS if any(each.mask is not None for each in objects) else BOX_TOKENS
+    half_octaves = np.round(2 * np.log2(tokens * tiling.patch / small))
     return replace(tiling, magnification=min(float(2 ** (half_octaves / 2)), 1.0))
 
 

@@ -1,5 +1,6 @@
 """What the heads learn from: windows of the training images, with their tokens and their targets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,9 +20,9 @@ from pyrapool.methods.pretrained.whitening import Whitening
 from pyrapool.nn.devices import one_torch_thread
 
 # The side of an augmented window in tokens, and the most plain tiles that are taken from one image.
-SIDE, MOST_TILES = 22, 24
-# The largest changes of scale and of aspect, as powers of two.
-ZOOM, STRETCH = 0.5, 0.2
+SIDE, MOST_TILES = 20, 24
+# The largest changes of scale, of aspect, and of brightness and contrast, as powers of two.
+ZOOM, STRETCH, LIGHT = 0.5, 0.2, 0.3
 
 
 class Window(NamedTuple):
@@ -29,7 +30,7 @@ class Window(NamedTuple):
 
     Attributes:
         tokens: D x h x w, whitened.
-        pixels: channels x H x W, scaled.
+        pixels: channels x H x W, scaled. Without masks there are no channels.
         boxes: N x 4 in tokens, of the objects that reach into it. They are not cut to it.
         labels: N, the class of each; -1 for an ignored one.
         cover: (K + 1) x H x W, the share of each pixel, out of 255, that each class covers and then that
@@ -78,7 +79,8 @@ class WindowCutter:
             for view in range(source.views):
                 part, grid = _random_view(source.truth, region, plan.tokens.numpy(), random)
                 flips = [axis for axis in (0, 1) if (view + source.row + 1) >> axis & 1]
-                windows.append(self._window(image, source.truth, part, grid, run, flips))
+                gains = (2 ** random.uniform(-LIGHT, LIGHT, 2)).tolist()
+                windows.append(self._window(image, source.truth, part, grid, run, flips, gains))
         return windows
 
     def _window(
@@ -88,12 +90,15 @@ class WindowCutter:
         part: Region,
         grid: list[int],
         run: Run,
-        flips: list[int] | None = None,
+        flips: Sequence[int] = (),
+        gains: Sequence[float] = (1, 1),
     ) -> Window:
-        """Reads `part` of an image as `grid` tokens, flipped along these axes of the image."""
-        patch, flips = self.encoder.tiling.patch, flips or []
+        """Reads `part` of an image as `grid` tokens, flipped, and with gains of contrast and brightness."""
+        patch, black = self.encoder.tiling.patch, self.encoder.intensity[0]
         size = [side * patch for side in grid]
         pixels = resampled(np.flip(part.cut(image), flips), size)
+        if tuple(gains) != (1, 1):  # A plain tile keeps its exact pixels, whose tokens are in the cache.
+            pixels = black + gains[1] * (torch.lerp(pixels.mean(), pixels, gains[0]) - black)
         marked = [*truth.objects, *truth.ignored]
         labels = np.array(
             [self.columns.index(each.label) for each in truth.objects] + [-1] * len(truth.ignored)
@@ -111,7 +116,7 @@ class WindowCutter:
             corners[..., 1 - axis] = 1 - corners[:, ::-1, 1 - axis]
         return Window(
             self._tokens(pixels, run).T.unflatten(1, grid).half().numpy(),
-            self.encoder.scaled(pixels[0]).half().numpy(),
+            self.encoder.scaled(pixels[0, : None if self.has_masks else 0]).half().numpy(),
             (corners * grid[::-1]).reshape(-1, 4).astype(np.float32),
             labels[near].astype(np.int64),
             cover,
@@ -133,7 +138,7 @@ def _random_view(
     sides = np.array([image.width, image.height])
     zoom = 2 ** (random.uniform(-ZOOM, ZOOM) + random.uniform(-STRETCH, STRETCH, 2))
     token_side = sides / tokens[::-1] / zoom
-    grid = (sides / token_side).astype(int).clip(2, SIDE)
+    grid = (sides / token_side).round().astype(int).clip(2, SIDE)
     extent = (grid * token_side).round().astype(int).clip(1, sides)
     boxes = boxes_of(truth.objects) if truth.objects else np.array([image], float)
     labels = np.array([each.label for each in truth.objects] or [0])
