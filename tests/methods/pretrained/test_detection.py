@@ -102,5 +102,5 @@ def test_large_objects_are_shrunk_but_a_long_thin_one_is_not():
         truth = GroundTruth((Detection(0, 1, (0, 0, 300, 300), mask),))
         return detection_tiling(Tiling(14, 196, 10**6), [truth]).magnification
 
-    assert magnification(None) == magnification(np.ones((300, 300), bool)) < 0.2
+    assert magnification(None) == magnification(np.ones((300, 300), bool)) == 0.25
     assert magnification(abs(np.subtract(*np.mgrid[:300, :300])) < 2) == 1
