@@ -90,6 +90,9 @@ def train(
     ] = False,
     false_rejects: FalseRejects = None,
     missed_defects: MissedDefects = None,
+    any_angle: Annotated[
+        bool, typer.Option("--any-angle", help="Parts may lie at any angle: learn from turned copies too.")
+    ] = False,
     smallest_defect: Annotated[
         float | None,
         typer.Option(metavar="PIXELS", help="Shrink images as far as this width allows, for speed."),
@@ -127,6 +130,7 @@ def train(
     assignments = [
         *(assignments or []),
         *[f"smallest_defect={smallest_defect}"] * (smallest_defect is not None),
+        *["any_angle=true"] * any_angle,
     ]
     training.train(
         Reading(data, boxes, images, group_by, good, label_from, detect, no_good),

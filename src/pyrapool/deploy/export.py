@@ -109,6 +109,11 @@ def _exported(model: Model, verdict: bool) -> Model:
         )
     if not isinstance(predictor := model.predictor, Pretrained):
         return model
+    if predictor.head.mix.prediction_views:
+        raise SettingsError(
+            "This model averages several views of each image, and a graph would read only one. "
+            "Train with --set prediction_views=false, or use `pyrapool serve`."
+        )
     return replace(model, predictor=replace(predictor, encoder=replace(predictor.encoder, bfloat16=False)))
 
 

@@ -18,7 +18,10 @@ CONFIG, WEIGHTS, SHARDS = "config.json", "model.safetensors", "model-*-of-*.safe
 # A two-tower model's processor may be saved whole, with the image processor's settings inside it.
 PREPROCESSOR, PROCESSOR = "preprocessor_config.json", "processor_config.json"
 # The commits of hub models that the defaults and the benchmarks rest on.
-REVISIONS = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+}
 # The prefix of the vision tower's weights in a two-tower checkpoint.
 VISION_TOWER = "vision_model."
 

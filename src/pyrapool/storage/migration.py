@@ -82,7 +82,8 @@ def _pretrained(pipeline: dict[str, Any], remembered: Any, classes: int) -> dict
                 "kernels": list(head["mix"].values()),
                 "ridge": head["chosen"]["ridge"],
                 "rarity_gain": 0.0,
-                "views": bool(memory["zooms"]),
+                "views": list(range(1, len(memory["zooms"]) + 1)),
+                "prediction_views": [],
             },
             "instances": words and words | {"kind": "multiple-instance", "top_k": 12},
             "offsets": [0.0] * classes,
@@ -96,7 +97,11 @@ def _pretrained(pipeline: dict[str, Any], remembered: Any, classes: int) -> dict
             "quantiles": None,
             "unlabelled": None,
             "outliers": [],
-            **_some(memory, "vectors", "candidates", "zooms"),
+            "views": [
+                {"kind": "extra-view", "mirrored": True, "angle": 0.0, "zoom": zoom, "context": None}
+                for zoom in memory["zooms"]
+            ],
+            **_some(memory, "vectors", "candidates"),
         },
     }
 

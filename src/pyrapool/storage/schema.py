@@ -285,7 +285,8 @@ class Mix(FileRecord):
     regression_gain: float
     instance_gain: float
     rarity_gain: float
-    views: bool
+    views: tuple[Small, ...]
+    prediction_views: tuple[Small, ...]
 
 
 class MultipleInstanceClassifier(FileRecord):
@@ -376,6 +377,15 @@ class Locator(FileRecord):
     max_iou: Annotated[float, Field(gt=0, lt=1)]
 
 
+class ExtraView(FileRecord):
+    builds = "methods.pretrained.views.ExtraView"
+    kind: Literal["extra-view"]
+    mirrored: bool
+    angle: Annotated[float, Field(ge=0, lt=360)]
+    zoom: Annotated[float, Field(gt=0, le=16)]
+    context: tuple[Annotated[int, Field(ge=0, le=1024)], Annotated[int, Field(ge=0, le=1024)]] | None
+
+
 class Exemplars(FileRecord):
     builds = "methods.pretrained.predictor.Exemplars"
     kind: Literal["exemplars"]
@@ -384,7 +394,7 @@ class Exemplars(FileRecord):
     candidates: Cube
     worst: Cube | None
     outliers: tuple[NonNegativeInt, ...]
-    zooms: tuple[PositiveFloat, ...]
+    views: tuple[ExtraView, ...]
     quantiles: Vector | None
     unlabelled: Matrix | None
 

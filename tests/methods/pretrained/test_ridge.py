@@ -7,6 +7,7 @@ from pyrapool.core.run import Run
 from pyrapool.core.targets import Targets
 from pyrapool.methods.pretrained import ridge
 from pyrapool.methods.pretrained.mkl import Problem, learn_mix, out_of_fold_loss
+from pyrapool.methods.pretrained.views import ExtraView, choose_views
 
 BLOCKS = [slice(0, 5), slice(5, 12)]
 
@@ -45,9 +46,12 @@ def problem(multilabel=False, mirror=1, count=40):
 
 
 @pytest.mark.parametrize("multilabel", [False, True])
-@pytest.mark.parametrize("views", [False, True])
+@pytest.mark.parametrize("views", [((), ()), ((1,), ()), ((1,), (1,))])
 def test_the_gradient_is_that_of_the_loss(multilabel, views):
-    arguments, start = (problem(multilabel), np.arange(40) < 34, views), np.log([0.6, 0.4, 0.5, 3, 0.4, 2])
+    arguments, start = (
+        (Problem(*problem(multilabel)[:4], *views), np.arange(40) < 34),
+        np.log([0.6, 0.4, 0.5, 3, 0.4, 2]),
+    )
     numeric = approx_fprime(start, lambda at: out_of_fold_loss(at, *arguments)[0], 2e-3)
     assert out_of_fold_loss(start, *arguments)[1] == pytest.approx(numeric, rel=0.03, abs=0.03)
 
@@ -56,8 +60,23 @@ def test_a_noise_kernel_and_noisy_class_maps_lose_their_weight():
     mix, _ = learn_mix(problem(count=200), np.ones(200, bool), np.ones(2))
     assert mix.kernels[1] < 0.4
     assert mix.instance_gain < 0.25
-    assert mix.views
 
 
-def test_views_that_swap_the_classes_are_left_out():
-    assert not learn_mix(problem(mirror=-1), np.ones(40, bool), np.ones(2))[0].views
+@pytest.mark.parametrize(
+    ("view", "declared", "kept"),
+    [
+        (ExtraView(True), False, [False, True, True]),
+        (ExtraView(False, 90), False, [False, False, True]),
+        (ExtraView(False, 90), True, [True, True, True]),
+    ],
+)
+def test_a_mirror_stays_unless_it_harms_and_a_turn_only_if_it_helps(view, declared, kept):
+    swapping, telling = problem(mirror=-1), problem(mirror=10)
+    idle = problem()._replace(
+        kernels=problem().kernels * np.kron(np.eye(2, dtype=np.float32), np.ones((40, 40)))
+    )
+    chosen = [
+        choose_views([view], each, np.ones(40, bool), np.ones(2), declared, True)
+        for each in (swapping, idle, telling)
+    ]
+    assert list(map(bool, chosen)) == kept

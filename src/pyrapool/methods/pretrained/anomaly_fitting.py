@@ -18,7 +18,9 @@ from pyrapool.methods.pretrained.known_defects import fit_resemblance
 from pyrapool.methods.pretrained.memory_bank import MemoryBank
 from pyrapool.methods.pretrained.overview import HANDICAP, Overview, overview_tiling
 from pyrapool.methods.pretrained.predictor import Pretrained
+from pyrapool.methods.pretrained.settings import PretrainedSettings
 from pyrapool.methods.pretrained.synthetic_flaws import flaw_direction
+from pyrapool.methods.pretrained.views import ANGLES, ExtraView
 from pyrapool.nn.devices import one_torch_thread
 from pyrapool.validation.folds import rows_by_group
 from pyrapool.validation.thresholds import find_outliers
@@ -28,24 +30,28 @@ ONSET_QUANTILE = 0.99
 
 
 def fit_detectors(
-    encoder: TokenEncoder, task: Task, size: int, run: Run
+    encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run
 ) -> tuple[AnomalyDetector | None, Overview | None]:
     """Returns the detector of the tiles and the overview, for a new model with a class of good parts.
 
-    Each bank has at most `size` entries. Small images get no overview.
+    Each bank has at most `bank_size` entries. Small images get no overview.
     """
     if task.good is None:
         return None, None
     direction, tiling = flaw_direction(encoder, run), overview_tiling(encoder.tiling, task.sizes)
-    detector = fit_detector(encoder, task, size, run, direction)
-    coarse = tiling and fit_detector(replace(encoder, tiling=tiling), task, size, run, direction)
+    detector = fit_detector(encoder, task, settings, run, direction)
+    coarse = tiling and fit_detector(replace(encoder, tiling=tiling), task, settings, run, direction)
     return detector, Overview(tiling, coarse) if tiling and coarse else None
 
 
 def fit_detector(
-    encoder: TokenEncoder, task: Task, size: int, run: Run, start: AnomalyDetector | np.ndarray
+    encoder: TokenEncoder,
+    task: Task,
+    settings: PretrainedSettings,
+    run: Run,
+    start: AnomalyDetector | np.ndarray,
 ) -> AnomalyDetector | None:
-    """Returns a detector with at most `size` entries that cover the task's good samples, if there are any.
+    """Returns a detector whose bank covers the task's good samples, if there are any.
 
     `start` is the flaw direction of a new detector or, in an update, the earlier detector. The owners of its
     bank are then rows of `task`, and the samples are the task's last rows.
@@ -57,12 +63,12 @@ def fit_detector(
     earlier, direction = (
         (None, start) if isinstance(start, np.ndarray) else (start, start.flaw_direction.numpy())
     )
-    coreset, onsets = Coreset(size, task.groups), []
+    coreset, onsets = Coreset(settings.bank_size, task.groups), []
     if earlier:
         for part in filter(None, (earlier.bank.entries, earlier.bank.substitutes)):
             coreset.add(*part)
     samples = [task.samples[row] for row in rows]
-    found = run.spread(_good_tokens, (encoder, direction, size), samples, "Filling the memory bank")
+    found = run.spread(_good_tokens, (encoder, direction, settings), samples, "Filling the memory bank")
     with one_thread(), one_torch_thread():
         for (tokens, onset), row in zip(found, rows, strict=True):
             coreset.add(tokens, first + row)
@@ -134,13 +140,18 @@ def _scores(
 
 
 def _good_tokens(
-    shared: tuple[TokenEncoder, np.ndarray, int], sample: Sample, run: Run
+    shared: tuple[TokenEncoder, np.ndarray, PretrainedSettings], sample: Sample, run: Run
 ) -> tuple[np.ndarray, float]:
     """The region's tokens, or a coreset of them if they are more than the bank holds; and their onset."""
-    (encoder, direction, size), (image, region) = shared, load_sample(sample)
-    coreset, leans = Coreset(size, np.zeros(1, int)), []
+    (encoder, direction, settings), original = shared, load_sample(sample)
+    coreset, leans = Coreset(settings.bank_size, np.zeros(1, int)), []
+    angles = (0, *ANGLES) if settings.any_angle else (0,)
+    turned = (ExtraView(False, angle).apply(*original, encoder.tiling.context[1]) for angle in angles)
+    tiles = (
+        tile for image, region in turned for tile in encoder.tiles(image, encoder.plan(image, region), run)
+    )
     with one_torch_thread():
-        for tile in encoder.tiles(image, encoder.plan(image, region), run):
+        for tile in tiles:
             tokens = tile.tokens[tile.places.inside]
             coreset.add(tokens.half().numpy(), 0)
             leans.append(tokens.numpy() @ direction)

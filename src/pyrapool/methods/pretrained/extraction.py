@@ -16,6 +16,7 @@ from pyrapool.methods.pretrained.familiarity import REFERENCE_IMAGES
 from pyrapool.methods.pretrained.network import PretrainedNetwork
 from pyrapool.methods.pretrained.pooling import TokenPooling
 from pyrapool.methods.pretrained.settings import REGION_KERNELS, PretrainedSettings
+from pyrapool.methods.pretrained.views import ExtraView
 from pyrapool.methods.pretrained.whitening import Whitening
 from pyrapool.validation.folds import rows_by_group
 
@@ -32,7 +33,7 @@ class Features:
 
     Attributes:
         network: without a head; it extracts them.
-        zooms: of the mirrored views that are extracted beside each original.
+        views: those that are extracted beside each original.
         vectors: views x D.
         candidates: tokens x M, of the original.
         worst: W x C, the original's most anomalous tokens and then the overview's, if there is a memory bank.
@@ -43,7 +44,7 @@ class Features:
     """
 
     network: PretrainedNetwork
-    zooms: tuple[float, ...] = ()
+    views: tuple[ExtraView, ...] = ()
     vectors: RowFile = field(default_factory=RowFile)
     candidates: RowFile = field(default_factory=RowFile)
     worst: RowFile = field(default_factory=RowFile)
@@ -75,7 +76,7 @@ class Features:
         own, is_new = task.groups[first:], np.arange(len(task.groups)) >= first
         probed = set(task.targets.rarest_first(run.random("probes"), is_new)[:REFERENCE_IMAGES].tolist())
         samples = [replace(sample, group=str(group)) for sample, group in zip(task.samples, own, strict=True)]
-        shared = self.network, self.zooms, rows_by_group(task.groups)
+        shared = self.network, self.views, rows_by_group(task.groups)
         extracted = run.spread(_extract, shared, samples, "Describing images")
         for row, (vectors, candidates, worst, probes) in enumerate(extracted, first):
             self.append(vectors, candidates, worst)
@@ -112,16 +113,15 @@ def _some_tokens(shared: tuple[TokenEncoder, int], sample: Sample, run: Run) -> 
 
 
 def _extract(
-    shared: tuple[PretrainedNetwork, tuple[float, ...], dict[int, np.ndarray]], sample: Sample, run: Run
+    shared: tuple[PretrainedNetwork, tuple[ExtraView, ...], dict[int, np.ndarray]], sample: Sample, run: Run
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
-    (network, zooms, members), (image, region) = shared, load_sample(sample)
+    (network, views, members), (image, region) = shared, load_sample(sample)
     _, original, _ = network(image, region, run, left_out=members[int(sample.group or 0)])
-    plain = PretrainedNetwork(network.encoder, network.pooling)
-    mirrored = region._replace(xmin=image.shape[1] - region.xmax, xmax=image.shape[1] - region.xmin)
-    views = [original, *(plain(image[:, ::-1], mirrored, run, zoom)[1] for zoom in zooms)]
     worst = [part.tokens for part in (original.state.worst, original.state.overview) if part]
     return (
-        _halved(torch.stack([view.joined for view in views])),
+        _halved(
+            torch.stack([original.joined, *(view.vector(network, image, region, run) for view in views)])
+        ),
         _halved(original.candidates),
         _halved(torch.cat(worst)) if worst else None,
         _halved(original.state.probes),

@@ -23,11 +23,10 @@ from pyrapool.methods.pretrained.overview import Overview
 from pyrapool.methods.pretrained.predictor import Pretrained
 from pyrapool.methods.pretrained.scale import choose_scales, lightened, limited
 from pyrapool.methods.pretrained.settings import MAX_TOKENS, PretrainedSettings
+from pyrapool.methods.pretrained.views import views_to_make
 from pyrapool.nn.devices import choose_device
 from pyrapool.validation.out_of_fold import NO_FOLD
 
-# Extra views help where images are few. They are made while the originals have at most this many tokens.
-MIRROR_TOKENS, ZOOM_TOKENS = 128_000, 40_000
 # In pixels, as `Tiling.context` takes it.
 CONTEXT = (16, 64)
 # The side, in tokens, to which the setting `smallest_defect` lets a defect shrink.
@@ -67,17 +66,17 @@ def update(earlier: Pretrained, kept: np.ndarray, task: Task, settings: Pretrain
 
     if detector is not None:
         detector = detector.with_bank(carried_over(detector.bank))
-        detector = fit_detector(earlier.encoder, task, settings.bank_size, run, detector)
+        detector = fit_detector(earlier.encoder, task, settings, run, detector)
     if (overview := earlier.overview) is not None:
         coarse = overview.detector.with_bank(carried_over(overview.detector.bank))
         encoder = replace(earlier.encoder, tiling=overview.tiling)
-        refilled = fit_detector(encoder, task, settings.bank_size, run, coarse)
+        refilled = fit_detector(encoder, task, settings, run, coarse)
         overview = Overview(overview.tiling, refilled) if refilled else None
     known = None
     if foreign is not None and exemplars.quantiles is not None:
         known = carried_over(foreign.reference), exemplars.quantiles[kept]
     network = PretrainedNetwork(earlier.encoder, earlier.pooling, detector=detector, overview=overview)
-    with Features(network, exemplars.zooms) as features:
+    with Features(network, exemplars.views) as features:
         for place in kept:
             if place < len(exemplars.candidates):
                 worst = None if exemplars.worst is None else exemplars.worst[place]
@@ -127,9 +126,9 @@ def _fit_to_detect(encoder: TokenEncoder, task: Task, settings: PretrainedSettin
 
 def _fit_at(encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     pooling = fit_pooling(encoder, task, settings, run)
-    detector, overview = fit_detectors(encoder, task, settings.bank_size, run)
+    detector, overview = fit_detectors(encoder, task, settings, run)
     network = PretrainedNetwork(encoder, pooling, detector=detector, overview=overview)
-    with Features(network, _zooms(encoder.tiling, task) if settings.views else ()) as features:
+    with Features(network, views_to_make(encoder.tiling, task, settings)) as features:
         return _finish(features, task, settings, run)
 
 
@@ -157,16 +156,6 @@ def _finish(
         predictor, held_out = add_anomaly_branch(predictor, held_out, features, task, run)
     own = inner_logits[NO_FOLD]
     return Fit(predictor, held_out, np.where(np.isnan(own), held_out.classes, own))
-
-
-def _zooms(tiling: Tiling, task: Task) -> tuple[float, ...]:
-    tokens = tiling.count_tokens(task.sizes.prod(axis=1)).sum()
-    if len(task.classes) + task.targets.multilabel < 2 or min(task.targets.group_counts(task.groups)) < 2:
-        return ()  # Cross-validation could not check them, so `learn` would not use them.
-    # A region's size is evidence, so its scale is left alone.
-    if tokens <= ZOOM_TOKENS and not task.has_regions:
-        return 0.5, 2.0
-    return (1.0,) if tokens <= MIRROR_TOKENS else ()
 
 
 def _report_unlabelled(result: Fit, run: Run) -> None:

@@ -110,12 +110,20 @@ class ClassHead(nn.Module):
         shares = np.repeat(self.mix.kernels, self.normaliser.widths).astype(np.float32)
         return torch.from_numpy(self.normaliser.on_array(vectors) * shares)
 
+    def classify(self, views: Tensor, candidates: Tensor) -> Tensor:
+        """Returns B x K class scores from B x V x D vectors: the original's, and its prediction views'."""
+        units = self.normaliser(views.flatten(0, 1)).unflatten(0, views.shape[:2]).mean(1)
+        return self._classes(units, candidates)
+
+    def _classes(self, units: Tensor, candidates: Tensor) -> Tensor:
+        classes = units @ self.class_weights + self.class_bias
+        if self.instances is None:
+            return classes
+        return classes + self.mix.instance_gain * self.instances(candidates)
+
     def forward(self, vectors: Tensor, candidates: Tensor, neighbours: Tensor) -> Scores:
         units = self.normaliser(vectors)
-        regression = units @ self.weights + self.bias
-        classes = units @ self.class_weights + self.class_bias
-        if self.instances is not None:
-            classes = classes + self.mix.instance_gain * self.instances(candidates)
+        regression, classes = units @ self.weights + self.bias, self._classes(units, candidates)
         # An image is out of distribution where no class scores well, no training image lies that way, or all
         # are far nearer the mean. The class maps have no say, since any odd token can excite one.
         distance = self.normaliser.standardise(vectors).square().mean(1).sqrt()

@@ -19,6 +19,7 @@ from pyrapool.methods.pretrained.predictor import Exemplars, Pretrained
 from pyrapool.methods.pretrained.pseudo_labels import PseudoLabels, try_unlabelled
 from pyrapool.methods.pretrained.ridge import Ridge, block_kernels, solve_ridges
 from pyrapool.methods.pretrained.settings import PRIOR, PretrainedSettings
+from pyrapool.methods.pretrained.views import choose_views
 from pyrapool.nn.devices import one_torch_thread
 from pyrapool.validation.out_of_fold import NO_FOLD, out_of_fold, scorable_folds
 
@@ -48,6 +49,7 @@ class _Tuned(NamedTuple):
     logits: np.ndarray
     instances: MultipleInstanceClassifier | None
     pseudo: PseudoLabels | None
+    offsets: list[float]
 
 
 def learn(
@@ -69,89 +71,77 @@ def learn(
     order = targets.rarest_first(run.random("studied"), complete)
     tuning = order[: min(TUNING_IMAGES, complete.sum())]
     vectors, candidates = features.vectors.take(tuning), features.candidates.take(tuning)
-    normaliser = BlockNormaliser.fit(vectors.reshape(-1, vectors.shape[2]), pooling.widths())
-    unlabelled = (
-        features.unlabelled.take(range(len(features.unlabelled))) if len(features.unlabelled) else None
-    )
+    upright = vectors[:, [True, *(not view.angle for view in features.views)]]
+    normaliser = BlockNormaliser.fit(upright.reshape(-1, vectors.shape[2]), pooling.widths())
+    count = len(features.unlabelled)
+    unlabelled = features.unlabelled.take(range(count)) if count else None
+    rows = np.vstack([*vectors.swapaxes(0, 1), *([] if unlabelled is None else [unlabelled])])
+    tuned = _tune(features, normaliser, rows, candidates, targets.rows(tuning), folds[tuning], settings, run)
+    left_out, final = scorable_folds(folds[tuning]), tuned[NO_FOLD].mix
 
-    # An image without candidates leaves training with its fold like any other, but cannot be scored.
-    scored_folds = np.where(complete, folds, -1)
-    left_out = scorable_folds(folds[tuning])
-    prior = np.array([PRIOR[name] for name in pooling.names])
-    # Nothing would show that extra views or unlabelled images harm a class that is never held out.
-    checkable = (targets.signs[tuning][np.isin(folds[tuning], left_out)] > 0).any(axis=0).all()
-    labelled = np.vstack(list(vectors.swapaxes(0, 1))) if checkable else vectors[:, 0]
-    with_unlabelled = checkable and unlabelled is not None
-    units = normaliser.on_array(np.vstack([labelled, unlabelled]) if with_unlabelled else labelled)
-    kernels, own = block_kernels(units, units, normaliser.blocks, run), slice(len(labelled))
-    problem = Problem(
-        np.ascontiguousarray(kernels[:, own, own]), targets.rows(tuning), folds[tuning], np.empty(0)
-    )
-    tuned = _tune(problem, kernels if with_unlabelled else None, candidates, prior, left_out, settings, run)
-    del units, kernels
     # The scale of the out-of-distribution score depends on the mix, so the scores that set the final head's
     # threshold come from regressions under the final mix.
-    final = tuned[NO_FOLD].mix
     mixes = [(fold, own.mix) for fold, own in tuned.items()] + [(fold, final) for fold in left_out]
     regress = partial(_regress, features, normaliser, targets, folds, order, run)
-    refitted = {fold: own for fold, own in tuned.items() if own.pseudo}
-    refits = regress(
-        [(fold, own.mix) for fold, own in refitted.items()], [own.pseudo for own in refitted.values()]
-    )
-    refit_of, heads = dict(zip(refitted, refits, strict=True)), {}
-    for (fold, mix), solution in zip(mixes, regress(mixes), strict=True):
-        _, _, instances, pseudo = tuned[fold]
-        offsets = mix.rarity_gain * rarity(
-            problem.targets, problem.folds != fold, pseudo.counts if pseudo else 0
+    pseudo_labels = {(fold, own.mix): own.pseudo for fold, own in tuned.items() if own.pseudo}
+    refits = dict(zip(pseudo_labels, regress(list(pseudo_labels), list(pseudo_labels.values())), strict=True))
+    heads = {
+        (fold, mix): ClassHead(
+            normaliser, mix, *solution, tuned[fold].instances, tuned[fold].offsets, refits.get((fold, mix))
         )
-        heads[fold, mix] = ClassHead(
-            normaliser, mix, *solution, instances, offsets.tolist(), refit_of.get(fold)
-        )
+        for (fold, mix), solution in zip(mixes, regress(mixes), strict=True)
+    }
 
     def score(fold: int, rows: np.ndarray) -> np.ndarray:
-        own = features.vectors.take(rows, slice(1))[:, 0], features.candidates.take(rows)
-        inputs = (
-            *(torch.from_numpy(part).float() for part in own),
-            heads[fold, final].embed(vectors[folds[tuning] != fold, 0]),
+        views, tokens = (
+            torch.from_numpy(each.take(rows)).float() for each in (features.vectors, features.candidates)
         )
+        mix, neighbours = tuned[fold].mix, heads[fold, final].embed(vectors[folds[tuning] != fold, 0])
         with one_torch_thread():
-            return np.column_stack(
-                [heads[fold, tuned[fold].mix](*inputs).classes, heads[fold, final](*inputs).ood]
-            )
+            classes = heads[fold, mix].classify(views[:, [0, *mix.prediction_views]], tokens)
+            return np.column_stack([classes, heads[fold, final](views[:, 0], tokens, neighbours).ood])
 
-    table = out_of_fold(scored_folds, left_out, score, targets.signs.shape[1] + 1)
+    # An image without candidates leaves training with its fold like any other, but cannot be scored.
+    table = out_of_fold(np.where(complete, folds, -1), left_out, score, targets.signs.shape[1] + 1)
     inner_logits = {fold: np.full(targets.signs.shape, np.nan) for fold in tuned}
     for fold, own in tuned.items():
         inner_logits[fold][tuning] = own.logits
     kept = order[:MAX_EXEMPLARS]
     worst = features.worst.take(tuning) if len(features.worst) else None
     exemplars = Exemplars(
-        kept, features.vectors.take(kept), candidates, worst, (), features.zooms, unlabelled=unlabelled
+        kept, features.vectors.take(kept), candidates, worst, (), features.views, unlabelled=unlabelled
     )
     predictor = Pretrained(features.network.encoder, pooling, heads[NO_FOLD, final], exemplars)
     return Learned(predictor, Scores(table[:, :-1], table[:, -1]), inner_logits)
 
 
 def _tune(
-    problem: Problem,
-    with_unlabelled: np.ndarray | None,
+    features: Features,
+    normaliser: BlockNormaliser,
+    vectors: np.ndarray,
     candidates: np.ndarray,
-    prior: np.ndarray,
-    left_out: list[int],
+    targets: Targets,
+    folds: np.ndarray,
     settings: PretrainedSettings,
     run: Run,
 ) -> dict[int, _Tuned]:
-    """Learns the multiple-instance classifier and the mix, from all folds and without each of `left_out`.
+    """Makes every choice, from all of N images and without each of their folds.
 
-    That classifier looks perfect on its own training rows, so a mix learns from ones that leave out a second
-    fold. `with_unlabelled` are the kernels as `try_unlabelled` takes them, if it is to be called.
+    `vectors` has N rows for each view, and then the unlabelled images. The multiple-instance classifier looks
+    perfect on its own training rows, so a mix learns from ones that leave out a second fold.
     """
-    targets, folds, classes = problem.targets, problem.folds, problem.targets.signs.shape[1]
+    left_out, classes = scorable_folds(folds), targets.signs.shape[1]
     without: dict[frozenset[int], MultipleInstanceClassifier] = {}
     if settings.supervised and 2 - targets.multilabel <= classes <= MAX_CLASS_MAPS:
         keys = [frozenset([NO_FOLD, *fewer]) for size in range(3) for fewer in combinations(left_out, size)]
         subsets = [~np.isin(folds, list(key)) for key in keys]
         without = dict(zip(keys, fit_multiple_instance(candidates, targets, subsets, run), strict=True))
+    units, labelled = normaliser.on_array(vectors), len(vectors) - len(features.unlabelled)
+    all_kernels = block_kernels(units, units, normaliser.blocks, run)
+    kernels = np.ascontiguousarray(all_kernels[:, :labelled, :labelled])
+    prior = np.array([PRIOR[name] for name in features.network.pooling.names])
+    # Nothing would show that extra views or unlabelled images harm a class that is never held out.
+    checkable = (targets.signs[np.isin(folds, left_out)] > 0).any(axis=0).all()
 
     def tune_without(fold: int) -> _Tuned:
         def score(inner: int, rows: np.ndarray) -> np.ndarray:
@@ -160,11 +150,14 @@ def _tune(
                 return without[frozenset([NO_FOLD, fold, inner])](tokens).numpy()
 
         scores = np.nan_to_num(out_of_fold(folds, left_out if without else (), score, classes))
-        own, pseudo = problem._replace(instance_scores=scores), None
-        mix, logits = learn_mix(own, folds != fold, prior, settings.mkl)
-        if with_unlabelled is not None:
-            pseudo, logits = try_unlabelled(with_unlabelled, own, folds != fold, mix, logits)
-        return _Tuned(mix, logits, without.get(frozenset([NO_FOLD, fold])), pseudo)
+        problem, rows, pseudo = Problem(kernels, targets, folds, scores), folds != fold, None
+        views = choose_views(features.views, problem, rows, prior, settings.any_angle, checkable)
+        problem = problem._replace(views=views, prediction_views=views * settings.prediction_views)
+        mix, logits = learn_mix(problem, rows, prior, settings.mkl)
+        if checkable and labelled < len(vectors):
+            pseudo, logits = try_unlabelled(all_kernels, problem, rows, mix, logits)
+        offsets = mix.rarity_gain * rarity(targets, rows, pseudo.counts if pseudo else 0)
+        return _Tuned(mix, logits, without.get(frozenset([NO_FOLD, fold])), pseudo, offsets.tolist())
 
     everything = [NO_FOLD, *left_out]
     return dict(zip(everything, run.map(tune_without, everything, "Weighing kernels"), strict=True))
@@ -178,17 +171,17 @@ def _regress(
     order: np.ndarray,
     run: Run,
     mixes: Sequence[tuple[int, Mix]],
-    pseudo_labels: Sequence[PseudoLabels | None] = (),
+    pseudo_labels: Sequence[PseudoLabels] = (),
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Solves a regression for each fold to leave out and mix; with `pseudo_labels`, one for each.
 
     Row r is view r % views of image r // views. The unlabelled images follow those.
     """
-    views, ridges = 1 + len(features.zooms), []
+    views, ridges = 1 + len(features.views), []
     for (fold, mix), pseudo in zip_longest(mixes, pseudo_labels):
         values, weights = regression_targets(targets, folds != fold)
         values = np.repeat(values, views, axis=0)
-        weights = np.outer(weights, (np.arange(views) == 0) | mix.views).ravel()
+        weights = np.outer(weights, np.isin(range(views), [0, *mix.views])).ravel()
         if pseudo:
             values, weights = np.vstack([values, pseudo.values]), np.append(weights, pseudo.weights)
         ridges.append(Ridge(np.array(mix.kernels), mix.ridge, values, weights))

@@ -35,7 +35,8 @@ class Mix:
     Attributes:
         kernels: a weight for each pooled vector's linear kernel. They add up to 1.
         ridge: the regression's penalty.
-        views: whether the extra views of each image are trained on.
+        views: the numbers, from 1, of the extra views that are trained on.
+        prediction_views: those over which, with the original, an image's regression is averaged.
     """
 
     kernels: tuple[float, ...]
@@ -43,13 +44,15 @@ class Mix:
     regression_gain: float
     instance_gain: float
     rarity_gain: float
-    views: bool
+    views: tuple[int, ...]
+    prediction_views: tuple[int, ...]
 
     @classmethod
-    def of(cls, logarithms: np.ndarray, views: bool) -> "Mix":
+    def of(cls, logarithms: np.ndarray, problem: "Problem") -> "Mix":
         """Takes the logarithms of the unnormalised kernel weights, the ridge and the three gains."""
         ridge, regression, instance, rare = np.exp(logarithms[-SCALARS:]).tolist()
-        return cls(tuple(softmax(logarithms[:-SCALARS]).tolist()), ridge, regression, instance, rare, views)
+        kernels = tuple(softmax(logarithms[:-SCALARS]).tolist())
+        return cls(kernels, ridge, regression, instance, rare, problem.views, problem.prediction_views)
 
 
 class Problem(NamedTuple):
@@ -60,18 +63,28 @@ class Problem(NamedTuple):
         targets: their labels.
         folds: N; -1 for an image that is always trained on.
         instance_scores: N x K, each row from a multiple-instance classifier that did not learn from its fold.
+        views, prediction_views: as in `Mix`.
     """
 
     kernels: np.ndarray
     targets: Targets
     folds: np.ndarray
     instance_scores: np.ndarray
+    views: tuple[int, ...] = ()
+    prediction_views: tuple[int, ...] = ()
 
-    def regression(self, rows: np.ndarray, views: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def regression(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the kernels' rows of the images that `rows` marks, with their values and weights."""
-        images = np.arange(self.kernels.shape[1] if views else len(rows)) % len(rows)
-        train, (values, weights) = np.flatnonzero(rows[images]), regression_targets(self.targets, rows)
-        return train, values[images[train]], weights[images[train]]
+        train = self._showing(np.flatnonzero(rows), self.views).ravel()
+        values, weights = regression_targets(self.targets, rows)
+        return train, values[train % len(rows)], weights[train % len(rows)]
+
+    def readings(self, images: np.ndarray) -> np.ndarray:
+        """Returns views x images: the kernels' rows from which these images are predicted."""
+        return self._showing(images, self.prediction_views)
+
+    def _showing(self, images: np.ndarray, views: tuple[int, ...]) -> np.ndarray:
+        return np.array([0, *views])[:, None] * len(self.folds) + images
 
 
 def regression_targets(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -126,7 +139,7 @@ def clearly_worse(first: np.ndarray, second: np.ndarray, problem: Problem, rows:
 
 
 def out_of_fold_loss(
-    logarithms: np.ndarray, problem: Problem, rows: np.ndarray, views: bool
+    logarithms: np.ndarray, problem: Problem, rows: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Cross-validates one mix among the images that `rows` marks.
 
@@ -137,15 +150,15 @@ def out_of_fold_loss(
         The class-balanced cross-entropy, its gradient with respect to `logarithms` (as `Mix.of` takes
         them), and the N x K out-of-fold logits, which are NaN for an image that was not scored.
     """
-    kernels, targets, folds, instance_scores = problem
-    mix = Mix.of(logarithms, views)
+    kernels, targets, folds, instance_scores, *_ = problem
+    mix = Mix.of(logarithms, problem)
     shares = np.array(mix.kernels)
     joined = np.tensordot(shares.astype(np.float32), kernels, 1).astype(np.float64) + 1
     logits, solved = np.full(targets.signs.shape, np.nan), []
     for fold in scorable_folds(folds[rows]):
         learning, held = rows & (folds != fold), np.flatnonzero(rows & (folds == fold))
-        train, values, weights = problem.regression(learning, views)
-        noise, cross = mix.ridge / weights, joined[np.ix_(held, train)]
+        train, values, weights = problem.regression(learning)
+        noise, cross = mix.ridge / weights, joined[problem.readings(held)[..., None], train].mean(axis=0)
         factor = cho_factor(joined[np.ix_(train, train)] + np.diag(noise), check_finite=False)
         alpha = cho_solve(factor, values, check_finite=False)
         parts = (
@@ -162,7 +175,8 @@ def out_of_fold_loss(
         by_logit = by_logits[held]
         back = cho_solve(factor, mix.regression_gain * cross.T @ by_logit, check_finite=False)
         left, right = np.zeros((2, len(joined), alpha.shape[1]))
-        left[held], left[train], right[train] = mix.regression_gain * by_logit, -back, alpha
+        left[problem.readings(held)] = mix.regression_gain * by_logit / (1 + len(mix.prediction_views))
+        left[train], right[train] = -back, alpha
         by_entry += left @ right.T
         by_ridge = -noise @ (back * alpha).sum(axis=1)
         gradient[-SCALARS:] += by_ridge, *((by_logit * part).sum() for part in parts)
@@ -171,12 +185,16 @@ def out_of_fold_loss(
     return float(losses.sum()), gradient, logits
 
 
+def prior_logits(problem: Problem, rows: np.ndarray, prior: np.ndarray, views: tuple[int, ...]) -> np.ndarray:
+    """Returns the N x K out-of-fold logits of the regression alone, with these views, under the prior."""
+    plain = problem._replace(instance_scores=0 * problem.instance_scores, views=views)
+    return out_of_fold_loss(np.log(np.append(prior, PRIOR_SCALARS)), plain, rows)[2]
+
+
 def learn_mix(
     problem: Problem, rows: np.ndarray, prior: np.ndarray, learned: bool = True
 ) -> tuple[Mix, np.ndarray]:
     """Minimises `out_of_fold_loss` + shrinkage |log weights - log prior|² / 2.
-
-    Extra views are left out if they clearly harm, as a mirror does where direction is the class.
 
     Args:
         problem: the kernels and labels.
@@ -189,16 +207,10 @@ def learn_mix(
     """
     start = np.log(np.append(prior, PRIOR_SCALARS))
     shrinkage = np.repeat([SHRINKAGE, SCALAR_SHRINKAGE], [len(prior), SCALARS])
-    views = problem.kernels.shape[1] > len(problem.folds)
-    if views:
-        plain = problem._replace(instance_scores=0 * problem.instance_scores)
-        views = not clearly_worse(
-            *(out_of_fold_loss(start, plain, rows, used)[2] for used in (True, False)), problem, rows
-        )
     tried: dict[bytes, np.ndarray] = {}
 
     def objective(logarithms: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient, tried[logarithms.tobytes()] = out_of_fold_loss(logarithms, problem, rows, views)
+        loss, gradient, tried[logarithms.tobytes()] = out_of_fold_loss(logarithms, problem, rows)
         moved = logarithms - start
         return loss + shrinkage @ moved**2 / 2, gradient + shrinkage * moved
 
@@ -209,4 +221,4 @@ def learn_mix(
         best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     if best.tobytes() not in tried:
         objective(best)
-    return Mix.of(best, views), tried[best.tobytes()]
+    return Mix.of(best, problem), tried[best.tobytes()]

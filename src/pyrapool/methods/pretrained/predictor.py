@@ -9,7 +9,7 @@ import torch
 
 from pyrapool.core.predictor import Attributor, Output, Predictor, Replay, Scores
 from pyrapool.core.run import Run
-from pyrapool.core.sample import Sample
+from pyrapool.core.sample import Region, Sample
 from pyrapool.data import load_sample
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.pretrained.anomaly import AnomalyDetector
@@ -21,6 +21,8 @@ from pyrapool.methods.pretrained.known_defects import DefectResemblance
 from pyrapool.methods.pretrained.network import Pooled, PretrainedNetwork, TokenMaps
 from pyrapool.methods.pretrained.overview import Overview
 from pyrapool.methods.pretrained.pooling import TokenPooling
+from pyrapool.methods.pretrained.views import ExtraView
+from pyrapool.nn.devices import one_torch_thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Exemplars:
         candidates: (the first of those images) x tokens x M.
         worst: (the same) x W x C, as `Features` has them; `None` without a memory bank.
         outliers: the training rows of good images that stood out.
-        zooms: of each mirrored view that follows the original.
+        views: those that follow the original.
         quantiles: images; what `ForeignScore` gave each without its group, before the threshold.
         unlabelled: P x D, the pooled vectors of the unlabelled images, if there are any.
     """
@@ -43,7 +45,7 @@ class Exemplars:
     candidates: np.ndarray
     worst: np.ndarray | None
     outliers: tuple[int, ...]
-    zooms: tuple[float, ...]
+    views: tuple[ExtraView, ...]
     quantiles: np.ndarray | None = None
     unlabelled: np.ndarray | None = None
 
@@ -82,6 +84,7 @@ class Pretrained(Predictor):
     def infer(self, sample: Sample, run: Run) -> Output:
         image, region = load_sample(sample)
         maps, pooled, scores = self.network(image, region, run)
+        scores = self._over_views(scores, pooled, image, region, run)
         return self._output(maps, pooled, scores, self.network.locate(maps, image, region, run))
 
     def anomaly_score(self, anomaly_map: np.ndarray) -> float:
@@ -98,6 +101,7 @@ class Pretrained(Predictor):
         plan = self.encoder.plan(image, region)
         tiles = Replay(lambda: self.encoder.tiles(image, plan, run))
         maps, pooled, scores = self.network(image, region, run, tiles=tiles)
+        scores = self._over_views(scores, pooled, image, region, run)
         if located := self.network.locate(maps, image, region, run):
             return self._output(maps, pooled, scores, located), located.attribute
         return self._output(maps, pooled, scores), lambda contrast: attribute(
@@ -109,7 +113,6 @@ class Pretrained(Predictor):
 
     def describe(self) -> dict[str, Any]:
         mix, tiling = self.head.mix, self.encoder.tiling
-        views = ", ".join(f"mirrored at {zoom:g} times the tokens" for zoom in self.exemplars.zooms)
         facts: dict[str, Any] = {
             "backbone": self.encoder.backbone.name,
             "depths": ",".join(map(str, self.encoder.depths)),
@@ -126,10 +129,9 @@ class Pretrained(Predictor):
             )
             facts["detector's scale"] = f"{(self.locator.tiling or tiling).magnification:.0%}"
         if self.kernel_weights():
-            facts["extra views"], facts["ridge"] = (
-                views if views and mix.views else "none",
-                round(mix.ridge, 4),
-            )
+            for name, numbers in (("extra views", mix.views), ("prediction views", mix.prediction_views)):
+                facts[name] = ", ".join(str(self.exemplars.views[each - 1]) for each in numbers) or "none"
+            facts["ridge"] = round(mix.ridge, 4)
             facts["gain of the kernels"] = round(mix.regression_gain, 2)
             facts["gain of the class maps"] = (
                 0 if self.head.instances is None else round(mix.instance_gain, 2)
@@ -148,6 +150,19 @@ class Pretrained(Predictor):
     def resolved_settings(self) -> dict[str, Any]:
         # The name, where the setting may be a folder's path.
         return {"backbone": self.encoder.backbone.name}
+
+    def _over_views(
+        self, scores: Scores, pooled: Pooled, image: np.ndarray, region: Region, run: Run
+    ) -> Scores:
+        """Averages the class scores of the original with those of the prediction views, if there are any."""
+        views = [self.exemplars.views[number - 1] for number in self.head.mix.prediction_views]
+        if not views:
+            return scores
+        vectors = torch.stack(
+            [pooled.joined, *(view.vector(self.network, image, region, run) for view in views)]
+        )
+        with one_torch_thread():
+            return scores._replace(classes=self.head.classify(vectors[None], pooled.candidates[None]))
 
     def _output(
         self, maps: TokenMaps, pooled: Pooled, scores: Scores | None, located: Located | None = None

@@ -60,14 +60,14 @@ def try_unlabelled(
     def score(fold: int, held: np.ndarray) -> np.ndarray:
         learning = rows & (folds != fold)
         pseudo = pseudo_label(kernel, problem, learning, mix)
-        train, values, weights = problem.regression(learning, mix.views)
+        train, values, weights = problem.regression(learning)
         both = (
             np.append(train, unlabelled),
             np.vstack([values, pseudo.values]),
             np.append(weights, pseudo.weights),
         )
         return (
-            mix.regression_gain * _regress(kernel, *both, mix.ridge, held)
+            mix.regression_gain * _regress(kernel, *both, mix.ridge, problem.readings(held)).mean(axis=0)
             + mix.instance_gain * problem.instance_scores[held]
             + mix.rarity_gain * rarity(problem.targets, learning, pseudo.counts)
         )
@@ -85,7 +85,7 @@ def pseudo_label(kernel: np.ndarray, problem: Problem, rows: np.ndarray, mix: Mi
     """
     unlabelled, classes = np.arange(problem.kernels.shape[1], len(kernel)), problem.targets.signs.shape[1]
     known = regression_targets(problem.targets, rows)[0][rows]
-    own = _regress(kernel, *problem.regression(rows, mix.views), mix.ridge, unlabelled)
+    own = _regress(kernel, *problem.regression(rows), mix.ridge, unlabelled)
     nodes = np.append(np.flatnonzero(rows), unlabelled)
     graph, scores = neighbour_graph(kernel[np.ix_(nodes, nodes)])[len(known) :], own
     for _ in range(STEPS):
@@ -128,4 +128,4 @@ def _regress(
     matrix = roots * (kernel[np.ix_(train, train)] + 1) * roots.T
     matrix[np.diag_indices_from(matrix)] += ridge
     alpha = roots * solve(matrix.T, roots * values, overwrite_a=True, check_finite=False, assume_a="pos")
-    return (kernel[np.ix_(at, train)] + 1) @ alpha
+    return (kernel[at[..., None], train] + 1) @ alpha

@@ -50,7 +50,11 @@ class PretrainedSettings(Settings):
         None, description="Its width in pixels. Images are shrunk as far as that allows, to save time."
     )
     context: bool = Field(True, description="Read a region with its surroundings.")
-    views: bool = Field(True, description="With few images, also train on mirrored and rescaled copies.")
+    views: bool = Field(
+        True, description="With few images, also train on mirrored, rescaled and turned copies."
+    )
+    any_angle: bool = Field(False, description="Parts may lie at any angle: always train on turned copies.")
+    prediction_views: bool = Field(False, description="Also average each prediction over the extra views.")
     kernels: Annotated[tuple[Kernel, ...], Field(min_length=1), Listed] = Field(
         get_args(Kernel), description="The pooled vectors."
     )
@@ -82,5 +86,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "bank_size": 2048,
         "bfloat16": True,
         "int8": True,
-    }
+    },
+    "accurate": {"backbone": "facebook/dinov2-base", "prediction_views": True},
 }
