@@ -85,7 +85,7 @@ def _pretrained(pipeline: dict[str, Any], remembered: Any, classes: int) -> dict
                 "views": list(range(1, len(memory["zooms"]) + 1)),
                 "prediction_views": [],
             },
-            "instances": words and words | {"kind": "multiple-instance", "top_k": 12},
+            "instances": words and words | {"kind": "multiple-instance", "top_k": 12, "length_weights": None},
             "offsets": [0.0] * classes,
             "refit": None,
             "usual_distance": 2.0,

@@ -293,6 +293,7 @@ class MultipleInstanceClassifier(FileRecord):
     builds = "methods.pretrained.multiple_instance.MultipleInstanceClassifier"
     kind: Literal["multiple-instance"]
     weights: Matrix
+    length_weights: Vector | None
     bias: Vector
     top_k: PositiveInt
 

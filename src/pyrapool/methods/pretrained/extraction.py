@@ -23,7 +23,7 @@ from pyrapool.validation.folds import rows_by_group
 # PCA whitening is learned from at most so many images, tiles of each, and tokens in all.
 WHITENING_IMAGES, WHITENING_TILES, WHITENING_TOKENS = 192, 3, 24_000
 # A sixteenth of a typical image's tokens are candidates, within these bounds.
-CANDIDATES = (128, 512)
+CANDIDATES = (64, 512)
 HALF_PRECISION_LIMIT = 6e4
 
 

@@ -14,7 +14,9 @@ from pyrapool.core.run import Run
 from pyrapool.core.targets import Targets
 from pyrapool.nn.devices import one_torch_thread
 
-STEPS, LEARNING_RATE, WEIGHT_DECAY, TOP_K = 30, 0.03, 0.3, 12
+STEPS, LEARNING_RATE, WEIGHT_DECAY, TOP_K = 30, 0.03, 0.3, 3
+# The standard deviation that a token's squared length is given in training. Its entries have about 1.
+LENGTH_SCALE = 4.0
 # Classifiers trained in one pass over the tokens, which is bound by memory.
 TOGETHER = 4
 
@@ -22,8 +24,12 @@ TOGETHER = 4
 class MultipleInstanceClassifier(nn.Module):
     """Scores each class by the log-sum-exp of its `top_k` strongest responses among an image's candidates.
 
+    The response to a token x is weights . x + length_weights |x|². Flaws lie far from the mean token in many
+    directions, which no linear map can say.
+
     Args:
         weights: K x M.
+        length_weights: K; `None` in a model of format 1.
         bias: K.
 
     Shape:
@@ -32,20 +38,29 @@ class MultipleInstanceClassifier(nn.Module):
     """
 
     weights: Tensor
+    length_weights: Tensor | None
     bias: Tensor
 
-    def __init__(self, weights: np.ndarray, bias: np.ndarray, top_k: int = TOP_K) -> None:
+    def __init__(
+        self, weights: np.ndarray, length_weights: np.ndarray | None, bias: np.ndarray, top_k: int = TOP_K
+    ) -> None:
         super().__init__()
         self.register_buffer("weights", torch.tensor(weights))
+        self.register_buffer(
+            "length_weights", None if length_weights is None else torch.tensor(length_weights)
+        )
         self.register_buffer("bias", torch.tensor(bias))
         self.top_k = top_k
 
     def maps(self, tokens: Tensor) -> Tensor:
-        """Returns the N x K responses of N x M whitened tokens."""
-        return tokens @ self.weights.T
+        """Returns the ... x K responses of ... x M whitened tokens."""
+        responses = tokens @ self.weights.T
+        if self.length_weights is None:
+            return responses
+        return responses + tokens.square().sum(-1, keepdim=True) * self.length_weights
 
     def forward(self, candidates: Tensor) -> Tensor:
-        return _top_k_pooling(candidates, self.weights, self.top_k) + self.bias
+        return self.maps(candidates).mT.topk(self.top_k, sorted=False).values.logsumexp(2) + self.bias
 
 
 def fit_multiple_instance(
@@ -59,10 +74,18 @@ def fit_multiple_instance(
         subsets: each marks the images from which one classifier may learn.
         run: supplies the threads.
     """
-    tokens = torch.from_numpy(candidates.astype(np.float32))
+    lengths = np.einsum("ntm,ntm->nt", candidates, candidates, dtype=np.float32)[..., None]
+    centre, scale = lengths.mean(), LENGTH_SCALE / (lengths.std() + 1)
+    tokens = torch.from_numpy(np.concatenate([candidates, scale * (lengths - centre)], 2, dtype=np.float32))
     batches = [subsets[start : start + TOGETHER] for start in range(0, len(subsets), TOGETHER)]
     fitted = run.map(lambda batch: _fit(tokens, targets, batch), batches, "Learning class maps")
-    return [classifier for batch in fitted for classifier in batch]
+    return [
+        MultipleInstanceClassifier(
+            weights[:, :-1], scale * weights[:, -1], bias - scale * centre * weights[:, -1]
+        )
+        for batch in fitted
+        for weights, bias in batch
+    ]
 
 
 def _top_k_pooling(candidates: Tensor, weights: Tensor, top_k: int) -> Tensor:
@@ -70,8 +93,10 @@ def _top_k_pooling(candidates: Tensor, weights: Tensor, top_k: int) -> Tensor:
     return responses.topk(top_k, sorted=False).values.logsumexp(2).T
 
 
-def _fit(tokens: Tensor, targets: Targets, subsets: Sequence[np.ndarray]) -> list[MultipleInstanceClassifier]:
-    """Minimises the class-balanced cross-entropy of the pooled scores, plus WEIGHT_DECAY |weights|²."""
+def _fit(
+    tokens: Tensor, targets: Targets, subsets: Sequence[np.ndarray]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Finds each subset's weights and bias of least balanced cross-entropy + WEIGHT_DECAY |weights|²."""
     count, classes = targets.signs.shape
     balance = np.zeros((count, len(subsets), classes), np.float32)
     for index, rows in enumerate(subsets):
@@ -100,4 +125,4 @@ def _fit(tokens: Tensor, targets: Targets, subsets: Sequence[np.ndarray]) -> lis
                 deviation = (second / (1 - 0.999**step)).sqrt() + 1e-8
                 value.data -= LEARNING_RATE * first / (1 - 0.9**step) / deviation
     pairs = zip(weights.detach().split(classes), bias.detach().split(classes), strict=True)
-    return [MultipleInstanceClassifier(own.numpy(), offsets.numpy()) for own, offsets in pairs]
+    return [(own.numpy(), offsets.numpy()) for own, offsets in pairs]
