@@ -1,25 +1,25 @@
 """What each part of the default method adds, on the few-label tasks. An interrupted run resumes.
 
-python -m benchmarks.ablation [--tasks x-sdd kth-tips] [--rows default "no pyramid"]
+python -m benchmarks.ablation [--tasks x-sdd kth-tips] [--rows default "no MKL"]
 """
 
 import numpy as np
 
 from benchmarks.harness import FEW_LABELS, Store, parser, print_table, score_task, settings_key
-from pyrapool.methods.pretrained.settings import PRIOR
+from pyrapool.methods.pretrained.settings import DEFAULT_KERNELS, PRIOR
 
 
 def without(*words: str) -> list[str]:
-    return [kernel for kernel in PRIOR if not any(word in kernel for word in words)]
+    return [kernel for kernel in DEFAULT_KERNELS if not any(word in kernel for word in words)]
 
 
 CHANGES = {
     "default": {},
     "no native size": {"max_tokens": 196},
-    "no pyramid": {"kernels": without("pyramid")},
+    "every kernel": {"kernels": list(PRIOR)},
     "no MKL": {"mkl": False},
     "no supervised pooling": {"supervised": False},
-    "nor the middle depths": {"supervised": False, "kernels": without("middle", "rarest", "surroundings")},
+    "nor the middle depths": {"supervised": False, "kernels": without("middle", "rarest")},
 }
 
 

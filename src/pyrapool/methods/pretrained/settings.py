@@ -20,6 +20,16 @@ Kernel = Literal[
 ]
 # Prior kernel weights; MKL shrinks toward them.
 PRIOR = dict(zip(get_args(Kernel), (2, 1, 0.5, 1.5, 2.5, 0.7, 0.3, 0.3, 1, 0.3), strict=True))
+# Leaving any of the others out cost nothing on any development split.
+DEFAULT_KERNELS: tuple[Kernel, ...] = (
+    "class",
+    "middle_mean",
+    "middle_moments",
+    "last_moments",
+    "rarest",
+    "brightness",
+    "size",
+)
 # These say nothing unless samples are regions of larger images.
 REGION_KERNELS = ("surroundings", "size")
 
@@ -56,10 +66,10 @@ class PretrainedSettings(Settings):
     any_angle: bool = Field(False, description="Parts may lie at any angle: always train on turned copies.")
     prediction_views: bool = Field(False, description="Also average each prediction over the extra views.")
     kernels: Annotated[tuple[Kernel, ...], Field(min_length=1), Listed] = Field(
-        get_args(Kernel), description="The pooled vectors."
+        DEFAULT_KERNELS, description="The pooled vectors."
     )
     grid: Annotated[int, Field(ge=2, le=4, multiple_of=2)] = Field(
-        2, description="Cells a side in the pyramid: 2 or 4."
+        2, description="Cells a side in the kernel pyramid: 2 or 4."
     )
     supervised: bool = Field(True, description="Learn class maps, for up to 40 classes.")
     mkl: bool = Field(True, description="Learn the weights of the parts. Otherwise they keep their prior.")
