@@ -35,7 +35,7 @@ def read(tiles, inside=INSIDE):
         )
 
     network = PretrainedNetwork(None, TokenPooling(WHITENING, NAMES, 16, 2))
-    return network.read(map(tile, tiles), PLAN, Region(2, 1, 18, 13), network.empty())[:2]
+    return network.read(map(tile, tiles), PLAN, Region(2, 1, 18, 13), network.empty(), Run())[:2]
 
 
 def test_tiles_pool_to_the_plain_statistics():
@@ -76,10 +76,18 @@ def test_the_root_of_a_flat_image_is_finite():
 
 
 def test_top_k_pooling_by_hand():
-    # Of 20 tokens the 12 strongest count: one at 2, and eleven at 0.
+    # The response is x + x² / 4, and the three strongest count: one at 3, and two at 0.
     candidates = torch.tensor([2.0] + [0.0] * 11 + [-1.0] * 8).view(1, 20, 1)
-    classifier = MultipleInstanceClassifier(np.ones((1, 1), np.float32), np.array([0.5], np.float32))
-    assert classifier(candidates).item() == pytest.approx(np.log(np.e**2 + 11) + 0.5)
+    classifier = MultipleInstanceClassifier(np.float32([[1]]), np.float32([0.25]), np.float32([0.5]))
+    assert classifier(candidates).item() == pytest.approx(np.log(np.e**3 + 2) + 0.5)
+
+
+def test_a_class_map_finds_a_far_token_in_a_direction_that_it_never_saw():
+    random, labels = np.random.default_rng(1), np.arange(80) % 2
+    candidates = random.normal(size=(80, 20, 64))
+    candidates[labels == 1, 0] *= 1.7
+    (fitted,) = fit_multiple_instance(candidates, Targets.from_indices(labels), [np.arange(80) < 40], Run())
+    assert np.mean(fitted(torch.tensor(candidates[40:]).float()).argmax(1).numpy() == labels[40:]) > 0.9
 
 
 def test_a_class_map_finds_the_one_token_that_shows_its_class_and_sees_only_its_rows():

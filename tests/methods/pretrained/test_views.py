@@ -41,7 +41,7 @@ def gratings(periods, degrees, seed=0):
 
 
 def test_any_angle_teaches_the_classes_and_the_memory_bank_angles_that_they_never_saw(tiny):
-    labels, options = ["good", "coarse"] * 4, tiny | {"views": False, "supervised": False}
+    labels, options = ["good", "coarse"] * 4, tiny | {"views": False, "supervised": False, "bank_size": 1024}
     turned = [image for degrees in (45, 90) for image in gratings((5, 12), degrees, seed=1)]
     with pytest.warns(UserWarning, match="good"):
         plain, declared = (

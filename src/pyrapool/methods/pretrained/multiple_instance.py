@@ -74,7 +74,9 @@ def fit_multiple_instance(
         subsets: each marks the images from which one classifier may learn.
         run: supplies the threads.
     """
-    lengths = np.einsum("ntm,ntm->nt", candidates, candidates, dtype=np.float32)[..., None]
+    lengths = np.einsum("ntm,ntm->nt", candidates, candidates, dtype=np.float32, casting="same_kind")[
+        ..., None
+    ]
     centre, scale = lengths.mean(), LENGTH_SCALE / (lengths.std() + 1)
     tokens = torch.from_numpy(np.concatenate([candidates, scale * (lengths - centre)], 2, dtype=np.float32))
     batches = [subsets[start : start + TOGETHER] for start in range(0, len(subsets), TOGETHER)]
