@@ -14,7 +14,7 @@ def from_format_1(tree: Any) -> dict[str, Any]:
     model = _plain(tree)
     pipeline, remembered = model.pop("pipeline"), model.pop("remembered")
     if pipeline["head"]["kind"] == "mixed-head":
-        pipeline = _pretrained(pipeline, remembered, len(model["classes"]))
+        pipeline = _pretrained(pipeline, remembered)
     elif framing := pipeline["encoder"].get("framing"):
         framing["each_image"] = framing.pop("each_picture")
     model["predictor"] = pipeline
@@ -48,7 +48,7 @@ def _plain(node: Any) -> Any:
     return {"kind": node["part"], **items} if "part" in node else items
 
 
-def _pretrained(pipeline: dict[str, Any], remembered: Any, classes: int) -> dict[str, Any]:
+def _pretrained(pipeline: dict[str, Any], remembered: Any) -> dict[str, Any]:
     encoder, (pooler,), head = pipeline["encoder"], pipeline["poolers"], pipeline["head"]
     tiling, memory, words = encoder["tiling"], head["memory"], pooler["words"]
     return {
@@ -81,12 +81,10 @@ def _pretrained(pipeline: dict[str, Any], remembered: Any, classes: int) -> dict
                 "kind": "mix",
                 "kernels": list(head["mix"].values()),
                 "ridge": head["chosen"]["ridge"],
-                "rarity_gain": 0.0,
                 "views": list(range(1, len(memory["zooms"]) + 1)),
                 "prediction_views": [],
             },
             "instances": words and words | {"kind": "multiple-instance", "top_k": 12, "length_weights": None},
-            "offsets": [0.0] * classes,
             "refit": None,
             "usual_distance": 2.0,
         },

@@ -284,7 +284,6 @@ class Mix(FileRecord):
     ridge: float
     regression_gain: float
     instance_gain: float
-    rarity_gain: float
     views: tuple[Small, ...]
     prediction_views: tuple[Small, ...]
 
@@ -306,7 +305,6 @@ class ClassHead(FileRecord):
     weights: Matrix
     bias: Vector
     instances: MultipleInstanceClassifier | None
-    offsets: tuple[float, ...]
     refit: tuple[Matrix, Vector] | None
     usual_distance: PositiveFloat
 

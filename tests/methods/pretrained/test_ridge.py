@@ -50,7 +50,7 @@ def problem(multilabel=False, mirror=1, count=40):
 def test_the_gradient_is_that_of_the_loss(multilabel, views):
     arguments, start = (
         (Problem(*problem(multilabel)[:4], *views), np.arange(40) < 34),
-        np.log([0.6, 0.4, 0.5, 3, 0.4, 2]),
+        np.log([0.6, 0.4, 0.5, 3, 0.4]),
     )
     numeric = approx_fprime(start, lambda at: out_of_fold_loss(at, *arguments)[0], 2e-3)
     assert out_of_fold_loss(start, *arguments)[1] == pytest.approx(numeric, rel=0.03, abs=0.03)

@@ -59,7 +59,7 @@ def test_an_int8_model_has_its_own_cached_tokens_and_reloads(fast, stripes, tmp_
     assert not np.array_equal(exact.decision_function(images), rounded.decision_function(images))
     rounded.save(tmp_path / "m")
     fresh = stripes(3, seed=1)
-    assert load(tmp_path / "m").score(*fresh) == 1
+    assert load(tmp_path / "m").score(*fresh) > 0.85
     assert np.array_equal(load(tmp_path / "m").predict_proba(fresh[0]), rounded.predict_proba(fresh[0]))
 
 

@@ -40,7 +40,7 @@ def test_a_pool_of_nearly_one_class_is_labelled_so_and_does_not_outweigh_the_lab
     kernels, problem, rows, mix, _ = tried(pool)
     pseudo = pseudo_label(kernels[0], problem, rows, mix)
     assert np.mean(pseudo.values.argmax(axis=1) == pool) > 0.85
-    assert pseudo.counts[0] > 10 * pseudo.counts[1:].max()
+    assert pseudo.offsets[0] < pseudo.offsets[1:].min() - 0.1
     assert np.bincount(pseudo.values.argmax(axis=1), pseudo.weights).max() <= 1.001
 
 

@@ -69,7 +69,6 @@ class ClassHead(nn.Module):
         mix: the kernels' weights, and the gain of each of the two terms.
         weights, bias: D x K and K, the regression's primal solution. They include the kernels' weights.
         instances: the multiple-instance classifier, if there is one.
-        offsets: K, which make up for the rarity of each class.
         refit: weights and bias of the regression with pseudo-labels too, if unlabelled images are used. It
             gives the class scores alone: an unknown class among those images must stay unknown.
         usual_distance: known images stay within this many deviations of the mean, as a root mean square.
@@ -92,18 +91,17 @@ class ClassHead(nn.Module):
         weights: np.ndarray,
         bias: np.ndarray,
         instances: MultipleInstanceClassifier | None,
-        offsets: Sequence[float],
         refit: tuple[np.ndarray, np.ndarray] | None = None,
         usual_distance: float = 2.0,
     ) -> None:
         super().__init__()
         self.normaliser, self.mix, self.instances = normaliser, mix, instances
-        self.offsets, self.refit, self.usual_distance = tuple(offsets), refit, usual_distance
+        self.refit, self.usual_distance = refit, usual_distance
         self.register_buffer("weights", torch.tensor(weights))
         self.register_buffer("bias", torch.tensor(bias))
         weights, bias = refit or (weights, bias)
         self.register_buffer("class_weights", mix.regression_gain * torch.tensor(weights))
-        self.register_buffer("class_bias", mix.regression_gain * torch.tensor(bias) + torch.tensor(offsets))
+        self.register_buffer("class_bias", mix.regression_gain * torch.tensor(bias))
 
     def embed(self, vectors: np.ndarray) -> Tensor:
         """Returns R x D rows whose products with a normalised vector are the mixed kernel with `vectors`."""

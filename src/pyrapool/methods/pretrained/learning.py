@@ -13,7 +13,7 @@ from pyrapool.core.run import Run
 from pyrapool.core.targets import Targets
 from pyrapool.methods.pretrained.extraction import Features
 from pyrapool.methods.pretrained.head import BlockNormaliser, ClassHead
-from pyrapool.methods.pretrained.mkl import Mix, Problem, learn_mix, rarity, regression_targets
+from pyrapool.methods.pretrained.mkl import Mix, Problem, learn_mix, regression_targets
 from pyrapool.methods.pretrained.multiple_instance import MultipleInstanceClassifier, fit_multiple_instance
 from pyrapool.methods.pretrained.predictor import Exemplars, Pretrained
 from pyrapool.methods.pretrained.pseudo_labels import PseudoLabels, try_unlabelled
@@ -49,7 +49,6 @@ class _Tuned(NamedTuple):
     logits: np.ndarray
     instances: MultipleInstanceClassifier | None
     pseudo: PseudoLabels | None
-    offsets: list[float]
 
 
 def learn(
@@ -86,9 +85,7 @@ def learn(
     pseudo_labels = {(fold, own.mix): own.pseudo for fold, own in tuned.items() if own.pseudo}
     refits = dict(zip(pseudo_labels, regress(list(pseudo_labels), list(pseudo_labels.values())), strict=True))
     heads = {
-        (fold, mix): ClassHead(
-            normaliser, mix, *solution, tuned[fold].instances, tuned[fold].offsets, refits.get((fold, mix))
-        )
+        (fold, mix): ClassHead(normaliser, mix, *solution, tuned[fold].instances, refits.get((fold, mix)))
         for (fold, mix), solution in zip(mixes, regress(mixes), strict=True)
     }
 
@@ -156,8 +153,7 @@ def _tune(
         mix, logits = learn_mix(problem, rows, prior, settings.mkl)
         if checkable and labelled < len(vectors):
             pseudo, logits = try_unlabelled(all_kernels, problem, rows, mix, logits)
-        offsets = mix.rarity_gain * rarity(targets, rows, pseudo.counts if pseudo else 0)
-        return _Tuned(mix, logits, without.get(frozenset([NO_FOLD, fold])), pseudo, offsets.tolist())
+        return _Tuned(mix, logits, without.get(frozenset([NO_FOLD, fold])), pseudo)
 
     everything = [NO_FOLD, *left_out]
     return dict(zip(everything, run.map(tune_without, everything, "Weighing kernels"), strict=True))
@@ -198,4 +194,7 @@ def _regress(
         return normaliser.on_array(np.array([vector(row) for row in rows]))
 
     rows = np.append(labelled, np.arange(len(labelled), len(ridges[0].weights)))
-    return solve_ridges(read, normaliser.blocks, ridges, rows, run)
+    solutions = solve_ridges(read, normaliser.blocks, ridges, rows, run)
+    for (_, bias), pseudo in zip(solutions, pseudo_labels, strict=False):
+        bias += pseudo.offsets
+    return solutions

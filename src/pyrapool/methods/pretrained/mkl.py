@@ -14,10 +14,9 @@ from scipy.special import expit, log_softmax, softmax
 from pyrapool.core.targets import Targets
 from pyrapool.validation.out_of_fold import scorable_folds
 
-# The prior values of the ridge, and of the gains of the regression, the class maps and the classes' rarity.
-PRIOR_SCALARS = (0.03, 12.0, 0.4, 1.0)
-SCALARS = len(PRIOR_SCALARS)
-# The precision of the prior on the logarithm of each kernel's weight; and on those of the four above, which
+# The prior values of the ridge, the regression's gain and the multiple-instance classifier's.
+PRIOR_SCALARS = (0.03, 12.0, 0.4)
+# The precision of the prior on the logarithm of each kernel's weight; and on those of the three above, which
 # must move far where only the class maps see the classes.
 SHRINKAGE, SCALAR_SHRINKAGE = 3.0, 0.5
 # How far any logarithm may move from its prior.
@@ -30,7 +29,7 @@ class Mix:
     """How the parts of the head are weighted.
 
     logits = regression_gain x (ridge regression under the kernel 1 + sum_k kernels_k K_k)
-        + instance_gain x (the multiple-instance classifier's scores) + rarity_gain x `rarity`
+        + instance_gain x (the multiple-instance classifier's scores)
 
     Attributes:
         kernels: a weight for each pooled vector's linear kernel. They add up to 1.
@@ -43,16 +42,15 @@ class Mix:
     ridge: float
     regression_gain: float
     instance_gain: float
-    rarity_gain: float
     views: tuple[int, ...]
     prediction_views: tuple[int, ...]
 
     @classmethod
     def of(cls, logarithms: np.ndarray, problem: "Problem") -> "Mix":
-        """Takes the logarithms of the unnormalised kernel weights, the ridge and the three gains."""
-        ridge, regression, instance, rare = np.exp(logarithms[-SCALARS:]).tolist()
-        kernels = tuple(softmax(logarithms[:-SCALARS]).tolist())
-        return cls(kernels, ridge, regression, instance, rare, problem.views, problem.prediction_views)
+        """Takes the logarithms of the unnormalised kernel weights, the ridge and the two gains."""
+        ridge, regression, instance = np.exp(logarithms[-3:]).tolist()
+        kernels = tuple(softmax(logarithms[:-3]).tolist())
+        return cls(kernels, ridge, regression, instance, problem.views, problem.prediction_views)
 
 
 class Problem(NamedTuple):
@@ -94,18 +92,6 @@ def regression_targets(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, 
         return targets.signs / 2, weights
     weights[rows] = targets.rows(rows).weights()[:, 0]
     return (targets.signs > 0) - 1 / targets.signs.shape[1], weights
-
-
-def rarity(targets: Targets, rows: np.ndarray, added: np.ndarray | float = 0.0) -> np.ndarray:
-    """Returns K offsets: minus the logarithm of each class's images among `rows`, with `added` more.
-
-    Balanced weights do not balance a regression that all but interpolates its images: a class that has more
-    of them still covers more of the space. This is logit adjustment. Multi-label offsets are 0.
-    """
-    counts = (targets.signs[rows] > 0).sum(axis=0)
-    # A class that has no image here gets no advantage.
-    logarithms = np.log(np.where(counts, counts, max(counts.max(), 1)) + added)
-    return (logarithms.mean() - logarithms) * (not targets.multilabel)
 
 
 def cross_entropy(logits: np.ndarray, problem: Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -161,12 +147,8 @@ def out_of_fold_loss(
         noise, cross = mix.ridge / weights, joined[problem.readings(held)[..., None], train].mean(axis=0)
         factor = cho_factor(joined[np.ix_(train, train)] + np.diag(noise), check_finite=False)
         alpha = cho_solve(factor, values, check_finite=False)
-        parts = (
-            mix.regression_gain * cross @ alpha,
-            mix.instance_gain * instance_scores[held],
-            mix.rarity_gain * rarity(targets, learning),
-        )
-        logits[held] = parts[0] + parts[1] + parts[2]
+        parts = mix.regression_gain * cross @ alpha, mix.instance_gain * instance_scores[held]
+        logits[held] = parts[0] + parts[1]
         solved.append((held, train, noise, cross, factor, alpha, parts))
 
     losses, by_logits = cross_entropy(logits, problem, rows)
@@ -179,9 +161,9 @@ def out_of_fold_loss(
         left[train], right[train] = -back, alpha
         by_entry += left @ right.T
         by_ridge = -noise @ (back * alpha).sum(axis=1)
-        gradient[-SCALARS:] += by_ridge, *((by_logit * part).sum() for part in parts)
+        gradient[-3:] += by_ridge, *((by_logit * part).sum() for part in parts)
     by_kernel = kernels.reshape(len(kernels), -1) @ by_entry.astype(np.float32).ravel()
-    gradient[:-SCALARS] = shares * (by_kernel - shares @ by_kernel)
+    gradient[:-3] = shares * (by_kernel - shares @ by_kernel)
     return float(losses.sum()), gradient, logits
 
 
@@ -206,7 +188,7 @@ def learn_mix(
         The mix, and the N x K out-of-fold logits under it.
     """
     start = np.log(np.append(prior, PRIOR_SCALARS))
-    shrinkage = np.repeat([SHRINKAGE, SCALAR_SHRINKAGE], [len(prior), SCALARS])
+    shrinkage = np.repeat([SHRINKAGE, SCALAR_SHRINKAGE], [len(prior), 3])
     tried: dict[bytes, np.ndarray] = {}
 
     def objective(logarithms: np.ndarray) -> tuple[float, np.ndarray]:

@@ -2,7 +2,7 @@
 
 The regression scores the unlabelled images, and label spreading smooths those scores over a graph of nearest
 neighbours. Nothing assumes how common a class is among them: a class's pseudo-labels weigh at most a share of
-what its labels do, and `rarity` offsets the ground that it gains by their number.
+what its labels do, and an offset takes back the ground that it gains by their number.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from scipy.linalg import solve
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from pyrapool.methods.pretrained.mkl import Mix, Problem, clearly_worse, rarity, regression_targets
+from pyrapool.methods.pretrained.mkl import Mix, Problem, clearly_worse, regression_targets
 from pyrapool.validation.out_of_fold import out_of_fold, scorable_folds
 
 NEIGHBOURS = 5
@@ -20,6 +20,9 @@ NEIGHBOURS = 5
 SPREAD, STEPS = 0.5, 8
 # The most that a class's pseudo-labels weigh together, relative to its labels.
 SHARE = 0.25
+# Even under balanced weights, a class with more images covers more of the space. Its score is lowered by this
+# for each factor of e by which the unlabelled images have multiplied them.
+OFFSET = 0.08
 
 
 class PseudoLabels(NamedTuple):
@@ -28,12 +31,12 @@ class PseudoLabels(NamedTuple):
     Attributes:
         values: P x K, to regress on.
         weights: P, relative to labelled images that weigh 1 on average.
-        counts: K, how many images each class gains. One counts by its lead over the next class.
+        offsets: K, to add to that regression's scores.
     """
 
     values: np.ndarray
     weights: np.ndarray
-    counts: np.ndarray
+    offsets: np.ndarray
 
 
 def try_unlabelled(
@@ -66,11 +69,8 @@ def try_unlabelled(
             np.vstack([values, pseudo.values]),
             np.append(weights, pseudo.weights),
         )
-        return (
-            mix.regression_gain * _regress(kernel, *both, mix.ridge, problem.readings(held)).mean(axis=0)
-            + mix.instance_gain * problem.instance_scores[held]
-            + mix.rarity_gain * rarity(problem.targets, learning, pseudo.counts)
-        )
+        scores = _regress(kernel, *both, mix.ridge, problem.readings(held)).mean(axis=0) + pseudo.offsets
+        return mix.regression_gain * scores + mix.instance_gain * problem.instance_scores[held]
 
     tried = out_of_fold(folds, scorable_folds(folds[rows]), score, logits.shape[1])
     if np.isnan(tried).all() or clearly_worse(tried, logits, problem, rows):
@@ -92,9 +92,11 @@ def pseudo_label(kernel: np.ndarray, problem: Problem, rows: np.ndarray, mix: Mi
         scores = (1 - SPREAD) * own + SPREAD * (graph @ np.vstack([known, scores]))
     chances = softmax(mix.regression_gain * scores, axis=1)
     labels, lead = chances.argmax(axis=1), np.diff(np.sort(chances)[:, -2:])[:, 0]
+    # An image counts by its lead over the next class.
     counts = np.bincount(labels, lead, classes)
     allowed = SHARE * len(known) / classes
-    return PseudoLabels(chances - 1 / classes, lead * allowed / np.maximum(counts, allowed)[labels], counts)
+    offsets = -OFFSET * np.log1p(counts / np.maximum((known > 0).sum(axis=0), 1))
+    return PseudoLabels(chances - 1 / classes, lead * allowed / np.maximum(counts, allowed)[labels], offsets)
 
 
 def neighbour_graph(similarities: np.ndarray) -> csr_array:
