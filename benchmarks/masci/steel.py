@@ -30,6 +30,8 @@ FOLDER = "the NEU-DET download, in VOC's layout"
 PUBLISHED = {"LBP": 29.1, "LBP-HF": 48.9, "MONO-LBP": 64.0, "VAR": 34.3, "HOG": 60.5, "PHOG": 58.9}
 PRESET_EPOCHS = 6
 MLP_EPOCHS = 40
+# How the engineered features see a region: grown only until the smallest has enough pixels for a histogram.
+TIGHT = {"min_side": 32, "margin": 4}
 
 
 def fifth(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -46,8 +48,8 @@ def split(folder: Path) -> Split:
 
 
 def patches(dataset: Dataset) -> list[Patch]:
-    """Each region, grown as for the network, so that the smallest have enough pixels for a histogram."""
-    framing = Framing((0, 1), min_side=32, max_side=None, margin=4, each_picture=False)
+    """Each region, with the little of its surroundings that `TIGHT` allows."""
+    framing = Framing((0, 1), max_side=None, each_picture=False, **TIGHT)
     any_size = Description((Layer(1, 1),), (Tap("conv1"),))
     return [Patch(framing.frame(sample, any_size).pixels[:, :, 0]) for sample in dataset.samples]
 
@@ -91,6 +93,7 @@ def main() -> None:
     rows = {feature: (PUBLISHED[feature], partial(baseline, feature)) for feature in FEATURES}
     networks = {
         "steel": (67.9, partial(experiment.network, "steel", epochs=arguments.epochs)),
+        "steel-tight": (None, partial(experiment.network, "steel", epochs=arguments.epochs, **TIGHT)),
         "steel-frozen": (None, partial(experiment.network, "steel", epochs=FROZEN_EPOCHS, feature_rate=0)),
         "default": (None, experiment.network),
     }
