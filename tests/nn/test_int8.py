@@ -54,10 +54,11 @@ def test_a_flat_token_and_a_dead_output_stay_finite():
     assert layer(torch.full((1, 16), 3.0))[0].tolist() == [1, 49]
 
 
-def test_onnx_runtime_computes_it_in_integers_for_any_number_of_tokens():
+@pytest.mark.parametrize("normalised", [False, True])
+def test_onnx_runtime_computes_it_in_integers_for_any_number_of_tokens(normalised):
     onnxruntime = pytest.importorskip("onnxruntime")
     torch.manual_seed(0)
-    layer, tokens = Int8Linear(torch.randn(24, 32), torch.randn(24), False).eval(), torch.randn(1, 9, 32)
+    layer, tokens = Int8Linear(torch.randn(24, 32), torch.randn(24), normalised).eval(), torch.randn(1, 9, 32)
     free = ({1: torch.export.Dim.AUTO},)
     graph = torch.onnx.export(layer, (tokens[:, :4].clone(),), dynamic_shapes=free, verbose=False).model_proto
     assert "MatMulInteger" in [node.op_type for node in graph.graph.node]

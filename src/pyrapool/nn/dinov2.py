@@ -142,12 +142,18 @@ class Dinov2(nn.Module):
         super().__init__()
         self.depths, self.patch = tuple(depths), config["patch_size"]
         stem = "embeddings.patch_embeddings.projection"
-        self.embed = _Affine(weights[f"{stem}.weight"].float().flatten(1), weights[f"{stem}.bias"].float())
-        places = weights["embeddings.position_embeddings"].float()
+        self.register_buffer("rotation", spreading_rotation(len(weights[f"{stem}.bias"])) if int8 else None)
+
+        def rotated(values: Tensor) -> Tensor:
+            return values.float() if self.rotation is None else values.float() @ self.rotation
+
+        self.embed = _Affine(
+            rotated(weights[f"{stem}.weight"].flatten(1).T).T, rotated(weights[f"{stem}.bias"])
+        )
+        places = rotated(weights["embeddings.position_embeddings"])
         side = round((places.shape[1] - 1) ** 0.5)
-        self.register_buffer("first", weights["embeddings.cls_token"].float() + places[:, :1])
+        self.register_buffer("first", rotated(weights["embeddings.cls_token"]) + places[:, :1])
         self.register_buffer("places", places[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2))
-        self.register_buffer("rotation", spreading_rotation(places.shape[2]) if int8 else None)
         self.blocks = nn.ModuleList(
             _Block(config, weights, number, shards, self.rotation) for number in range(max(depths))
         )
@@ -157,8 +163,7 @@ class Dinov2(nn.Module):
         patches = pixels.reshape(batch, 3, rows, self.patch, columns, self.patch).permute(0, 2, 4, 1, 3, 5)
         places = functional.interpolate(self.places, (rows, columns), mode="bicubic")
         tokens = self.embed(patches.reshape(batch, rows * columns, -1)) + places.flatten(2).mT
-        tokens = torch.cat([self.first.expand(batch, -1, -1), tokens], dim=1)
-        states = [tokens if self.rotation is None else tokens @ self.rotation]
+        states = [torch.cat([self.first.expand(batch, -1, -1), tokens], dim=1)]
         for block in self.blocks:
             states.append(block(states[-1], mapper))
         tapped = [states[depth] for depth in self.depths]

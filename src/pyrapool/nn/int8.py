@@ -50,6 +50,7 @@ class Int8Linear(nn.Module):
     scales: Tensor
     sums: Tensor
     bias: Tensor
+    middle: Tensor
 
     def __init__(self, weight: Tensor, bias: Tensor, normalised: bool) -> None:
         super().__init__()
@@ -58,31 +59,28 @@ class Int8Linear(nn.Module):
         sums = scales * codes.sum(1)
         if normalised:
             scales, bias = scales * (2 * NORMALISED_RANGE / INPUT_LIMIT), bias - NORMALISED_RANGE * sums
-        for name, values in (
-            ("codes", codes.T.contiguous()),
-            ("scales", scales),
-            ("sums", sums),
-            ("bias", bias),
-        ):
-            self.register_buffer(name, values)
-        self.normalised, self.kernel = (
-            normalised,
-            _onednn_kernel(codes, scales) if has_int8_kernel() else None,
-        )
+        self.register_buffer("codes", codes.T.contiguous())
+        self.register_buffer("scales", scales)
+        self.register_buffer("sums", sums)
+        self.register_buffer("bias", bias)
+        self.register_buffer("middle", torch.tensor(INPUT_LIMIT / 2 + 0.5))
+        self.normalised = normalised
+        self.kernel = _onednn_kernel(codes, scales) if has_int8_kernel() else None
 
     def forward(self, tokens: Tensor) -> Tensor:
+        # The conversion to integers rounds down, so half a step is added first.
         if self.normalised:
-            levels = (tokens + NORMALISED_RANGE).mul_(INPUT_LIMIT / (2 * NORMALISED_RANGE))
+            levels = torch.add(self.middle, tokens, alpha=INPUT_LIMIT / (2 * NORMALISED_RANGE))
             return self._product(levels.clamp_(0, INPUT_LIMIT), self.bias)
         least = tokens.amin(-1, keepdim=True)
         step = (tokens.amax(-1, keepdim=True) - least).clamp_(min=1e-20) / INPUT_LIMIT
-        product = self._product((tokens - least).mul_(1 / step), None)
+        product = self._product((tokens - least.sub(step, alpha=0.5)).mul_(step.reciprocal()), None)
         return product.mul_(step).add_(least * self.sums).add_(self.bias)
 
     def _product(self, levels: Tensor, bias: Tensor | None) -> Tensor:
-        """Rounds `levels`, from 0 to INPUT_LIMIT, in place; then gives levels @ codes x scales + bias."""
-        levels = levels.round_()
-        if torch.onnx.is_in_onnx_export():
+        """Gives floor(levels) @ codes x scales + bias, for `levels` from 0 to under INPUT_LIMIT + 1."""
+        # The second test is far slower than the first.
+        if torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export():
             shape = [*levels.shape[:-1], len(self.scales)]
             inputs = levels.to(torch.uint8), self.codes
             totals = torch.onnx.ops.symbolic("MatMulInteger", inputs, dtype=torch.int32, shape=shape).float()
@@ -90,7 +88,7 @@ class Int8Linear(nn.Module):
             # PyTorch vectorises these two conversions, and not the direct one.
             return self.kernel(levels.to(torch.int16).to(torch.uint8), bias)
         else:
-            totals = levels @ self.codes.float()
+            totals = levels.floor() @ self.codes.float()
         return totals * self.scales if bias is None else totals * self.scales + bias
 
 
