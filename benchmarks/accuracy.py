@@ -12,15 +12,15 @@ def main() -> None:
     options.add_argument("--methods", nargs="+", required=True, metavar="METHOD[:PRESET]")
     options.add_argument("--tasks", nargs="+", required=True, metavar="TASK")
     options.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options.add_argument("--splits", type=int, metavar="N", help="only the first N of each task")
     arguments = options.parse_args()
     store = Store("accuracy", arguments.results)
     overrides = dict(assignment.split("=", 1) for assignment in arguments.set)
 
     def measure(name: str, task: str) -> str:
         method, _, preset = name.partition(":")
-        return summary(
-            score_task(store, arguments.suite / task, settings_key(method, preset or None, **overrides))
-        )
+        settings = settings_key(method, preset or None, **overrides)
+        return summary(score_task(store, arguments.suite / task, settings, arguments.splits))
 
     rows = [[f"`{name}`", *(measure(name, task) for task in arguments.tasks)] for name in arguments.methods]
     print_table(["method", *(f"`{task}`" for task in arguments.tasks)], rows)

@@ -47,11 +47,11 @@ def splits(task: Path) -> list[tuple[Dataset, Dataset]]:
     return [(read(table), read(table.with_name(table.name.replace("train", "test")))) for table in tables]
 
 
-def score(classifier: Classifier, train: Dataset, *tests: Dataset) -> Row:
+def score(classifier: Classifier, train: Dataset, *tests: Dataset, unlabelled: Sequence[Sample] = ()) -> Row:
     """Fits, then scores each test set: mean per-class accuracy, or mAP by VOC 2007's rule, in percent."""
     run = terminal_run()
     started = time.process_time()
-    model = classifier.set_params(progress=run.progress).fit(train).model_
+    model = classifier.set_params(progress=run.progress).fit(train, unlabelled=unlabelled).model_
     seconds = time.process_time() - started
     assessments = [evaluate(model, test.samples, run) for test in tests]
     results = [assessment.figures for assessment in assessments]
