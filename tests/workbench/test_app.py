@@ -1,7 +1,10 @@
 """What the workbench serves, and to whom."""
 
+import re
+import subprocess
 from io import BytesIO
 
+import httpx
 import numpy as np
 import pytest
 import tifffile
@@ -79,3 +82,14 @@ def test_new_and_damaged_images_show_after_a_scan(connect, few):
     client.post("/api/scan")
     assert client.get("/api/images").json()["names"] == ["a.png", "b.png", "c.png", "cut.png"]
     assert "cut.png: damaged or cut short" in client.get("/api/thumbnail?name=cut.png").json()["error"]
+
+
+def test_the_command_listens_on_loopback_and_a_kill_loses_no_label(background, few, tiny):
+    edit = {"changes": [{"name": "a.png", "before": [], "after": [["dent", None, ""]]}]}
+    command = "pyrapool", "workbench", few, "--no-browser", "--set", f"backbone={tiny['backbone']}"
+    with background(*command, stderr=subprocess.PIPE) as process:
+        (address,) = re.findall(
+            r"http://127\.0\.0\.1:\d+", process.stderr.readline() + process.stderr.readline()
+        )
+        httpx.post(f"{address}/api/labels", json=edit, timeout=60, trust_env=False).raise_for_status()
+    assert (few / "pyrapool-labels.csv").read_text() == "path,label\na.png,dent\n"

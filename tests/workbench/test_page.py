@@ -143,8 +143,13 @@ def test_a_label_that_is_not_stored_is_taken_back_and_said(
     page.shows(".tile[title='b.png'] .chip", "pit")
     monkeypatch.setattr("pyrapool.workbench.labels.write_atomically", fail)
     page.press(Keys.RIGHT, "1")
-    page.shows("#alarms", "Not saved: Labelled 1 image dent")
+    page.shows("#alarms", "Not saved: Labelled 1 image as dent")
     page.until(lambda: not find(browser, ".tile[title='a.png'] .chip"))
+
+    browser.execute_script("window.fetch = () => Promise.reject()")  # As if the server had been killed.
+    page.press("1")
+    page.shows("#alarms", "in place of 1 earlier label. The workbench does not answer")
+    page.shows(".tile[title='b.png'] .chip", "pit")
 
 
 def test_a_box_is_drawn_and_corrected_in_pixels_of_the_image(visit, browser, open_session, few, give):

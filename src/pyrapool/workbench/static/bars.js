@@ -15,6 +15,12 @@ const EMPTY = {
   mistakes: "No mistakes among the images that were held out.",
 };
 
+function emptyText() {
+  if (view() === "mistakes" && state.results.detects) return "No image has a wrong label or verdict. Missed and false boxes are counted above.";
+  if (view() === "mistakes" && !Object.keys(state.results.held).length) return "No image could be held out, so its mistakes are not known.";
+  return EMPTY[view()] ?? "";
+}
+
 function banner(className, text, dismiss, action) {
   return div(`banner ${className}`, span("", text), action, dismiss && iconButton("close", "Dismiss", dismiss));
 }
@@ -81,5 +87,5 @@ export function paintBars() {
   paintSelection();
   const isEmpty = !shown().names.length && (state.step === "label" || state.results) && !(isBusy() && state.step !== "label");
   const unfinished = ["asked", "proposals"].includes(view()) && state.names.some((name) => !state.marks.has(name));
-  $("#empty").textContent = !isEmpty ? "" : unfinished ? "Nothing has been proposed. Train again for proposals." : EMPTY[view()] ?? "";
+  $("#empty").textContent = !isEmpty ? "" : unfinished ? "Nothing has been proposed. Train again for proposals." : emptyText();
 }

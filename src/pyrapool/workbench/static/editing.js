@@ -3,11 +3,16 @@
 import { post } from "./api.js";
 import { redraw, marksOf, revise, state } from "./state.js";
 import { forgetLabels, inTurn, refresh, wrote } from "./sync.js";
-import { button, toast } from "./widgets.js";
+import { $, button, toast } from "./widgets.js";
 
+// Each holds steps: { description, changes: [{ name, before, after }], setup: null or [before, after] }.
 export const done = [], undone = [];
+const failed = [];
 
 const same = (first, second) => JSON.stringify(first) === JSON.stringify(second);
+
+const reversed = ({ description, changes, setup }) =>
+  ({ description, changes: changes.map(({ name, before, after }) => ({ name, before: after, after: before })), setup: setup && [setup[1], setup[0]] });
 
 // Gives images new marks, and perhaps the classes a new setup. `marks` are [name, marks] pairs.
 export function edit(description, marks, setup = state.setup) {
@@ -26,8 +31,7 @@ export const redo = () => replay(undone, done, "Redone");
 function replay(from, to, word) {
   const last = from.pop();
   if (!last) return;
-  const changes = last.changes.map(({ name, before, after }) => ({ name, before: after, after: before }));
-  const step = { description: last.description, changes, setup: last.setup?.toReversed() ?? null };
+  const step = reversed(last);
   to.push(step);
   store(step, (error) => {
     drop(to, step);
@@ -40,22 +44,29 @@ function drop(steps, step) {
   if (steps.includes(step)) steps.splice(steps.indexOf(step), 1);
 }
 
-async function store({ description, changes, setup }, onFailure) {
+function show({ changes, setup }) {
   for (const { name, after } of changes) after.length ? state.marks.set(name, after) : state.marks.delete(name);
-  revise({ setup: setup?.[1] ?? state.setup, unsaved: state.unsaved + 1 });
+  revise({ setup: setup?.[1] ?? state.setup });
+}
+
+async function store(step, onFailure) {
+  show(step);
+  redraw({ unsaved: state.unsaved + 1 });
   await inTurn(async () => {
     try {
-      const answer = await post("labels", { changes, setup });
-      wrote(answer.versions);
-      const { setup: stored, good } = answer;
-      if (state.unsaved === 1 && !same([stored, good], [state.setup, state.good])) revise({ setup: stored, good });
+      const { versions, setup, good } = await post("labels", { changes: step.changes, setup: step.setup });
+      wrote(versions);
+      if (state.unsaved === 1 && !same([setup, good], [state.setup, state.good])) revise({ setup, good });
     } catch (error) {
+      failed.push(step);
       forgetLabels();
       onFailure(error);
-      redraw({ failure: `Not saved: ${description}. ${error.message}` });
-      toast(state.failure);
+      redraw({ failure: `Not saved: ${step.description}. ${error.message}` });
+      toast($("#viewer").open ? state.failure : "Not saved");
     }
     redraw({ unsaved: state.unsaved - 1 });
+    // The server may not answer, so what it has not stored is taken back here.
+    while (!state.unsaved && failed.length) show(reversed(failed.pop()));
   });
   if (!state.unsaved) refresh();
 }

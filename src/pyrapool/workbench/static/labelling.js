@@ -25,8 +25,9 @@ export function label(names, chosen) {
   const adds = tally().several && chosen !== state.good, removes = adds && free.every((name) => labelsOf(name).includes(chosen));
   const others = (name) => (adds ? labelsOf(name).filter((each) => ![chosen, state.good, ""].includes(each)) : []);
   const marks = free.map((name) => [name, relabelled(name, removes ? others(name) : [...others(name), chosen])]);
-  const amount = counted(free.length, "image");
-  edit(!names.length ? `Added the class ${chosen}` : removes ? `Took ${chosen} off ${amount}` : `Labelled ${amount} ${chosen}`, marks, withClass(chosen));
+  const amount = counted(free.length, "image"), replaced = adds ? 0 : free.filter((name) => labelsOf(name).some((each) => each !== chosen)).length;
+  const given = `Labelled ${amount} as ${chosen}${replaced ? `, in place of ${counted(replaced, "earlier label")}` : ""}`;
+  edit(!names.length ? `Added the class ${chosen}` : removes ? `Took ${chosen} off ${amount}` : given, marks, withClass(chosen));
   if (boxed.size) toast(`Not labelled ${chosen}: ${counted(boxed.size, "image")} with boxes round defects. Delete the boxes first.`);
 }
 

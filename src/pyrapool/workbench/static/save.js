@@ -13,7 +13,7 @@ async function save(kind) {
     await refresh();
   } catch (error) {
     if (error.status !== 409) return toast(error.message);
-    const text = `${error.message} A line that runs it will take up the new model.`;
+    const text = `${error.message}${kind === "pyra" ? " A line that is running it will take up the new model." : ""}`;
     if (await ask("Replace the earlier file?", [make("p", {}, text)], "Replace")) command("save", { name, kind, replace: true });
   }
 }

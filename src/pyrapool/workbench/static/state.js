@@ -77,7 +77,7 @@ export function proposalFor(name) {
   return labels?.every((label) => state.setup.classes.includes(label)) ? labels : null;
 }
 
-export const isBusy = () => state.status.job?.state === "running";
+export const isBusy = () => !state.unreachable && state.status.job?.state === "running";
 
 export function canTrain() {
   const { counts } = tally();

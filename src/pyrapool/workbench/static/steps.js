@@ -48,15 +48,17 @@ function advice() {
       : ["Select a few images of one kind", "Click them, or take a whole group with “Select all”. Double-click to look closely."];
   }
   if (!canTrain()) return ["Label another kind", "Select its images, and press N to name their class. The digit keys give the classes that you have."];
+  if (!results && labelled === state.names.length) return ["Every image has a label", "Check them if you like, and train a model.", trainButton()];
   if (!results) {
     return scarce.length ? ["Label a few of every kind", `Fewer than ${FEW} so far: ${scarce.slice(0, 3).join(", ")}.`, trainButton(button)]
       : ["Label a few of every kind, then train", "There is no need to label them all: the model will propose the rest.", trainButton()];
   }
   if (changed) return [`${counted(changed, "image")} labelled or changed since training`, "Train again for the model to learn from them.", trainButton()];
-  if (step === "label") return ["The model is up to date", "Label more to improve it, or see how it does.", onTo("review", "See the results")];
+  if (step === "label") return ["The model is up to date", "Label more to improve it. To count and measure defects, open images and draw boxes.", onTo("review", "See the results")];
   if (step === "review") {
+    const task = results.detects ? "Open the images that it asks about, and accept or correct its boxes" : "Label the images that it asks about, and train again";
     return results.asked.length
-      ? ["Label the images that it asks about, and train again", "Once the figures are good enough, set the threshold.", onTo("decide", "Decide", button)]
+      ? [task, "Once the figures are good enough, set the threshold.", onTo("decide", "Decide", button)]
       : ["Look through its mistakes", "Correct any label that is wrong. Then set the threshold.", onTo("decide", "Decide")];
   }
   if (step === "decide" && !results.scale) return ["There is nothing to set here", "Go on to save the model.", onTo("save", "Save")];

@@ -50,13 +50,13 @@ function classBlock() {
 }
 
 function modelBlock() {
-  const { stage, viewer } = open, answer = [verdictBadge(stage.name), ...guessParts(stage.name)].filter(Boolean);
-  const found = open.findings(), takesFindings = viewer.isDrawing && found.length > 0;
+  const { stage } = open, answer = [verdictBadge(stage.name), ...guessParts(stage.name)].filter(Boolean);
+  const found = open.findings();
   if (!answer.length && !found.length) return null;
   return div("block", make("h3", {}, state.results.held[stage.name] ? "The model, without this image" : "The model proposes"),
     div("answer", ...answer),
-    proposalFor(stage.name) && button([icon("check"), "Accept the label", !takesFindings && key("A")], open.acceptLabel),
-    found.length > 0 && button([icon("box"), `Accept ${counted(found.length, "finding")}`, takesFindings && key("A")], open.acceptFindings),
+    proposalFor(stage.name) && button([icon("check"), "Accept the label", !found.length && key("A")], open.acceptLabel),
+    found.length > 0 && button([icon("box"), `Accept ${counted(found.length, "finding")}`, key("A")], open.acceptFindings),
     found.length > 0 && make("p", { className: "quiet" }, "Or click one dashed box to accept it, and drag its corners to correct it."));
 }
 

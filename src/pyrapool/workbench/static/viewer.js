@@ -94,7 +94,7 @@ export function deleteBox(index) {
 // A class goes to the chosen box, or to the next box while drawing, and otherwise to the image.
 export function giveClass(name) {
   if (name !== state.good && (viewer.chosen >= 0 || (viewer.isDrawing && state.setup.classes.includes(name)))) {
-    if (viewer.chosen >= 0) changeBox(`Labelled a box ${name}`, viewer.chosen, ([, ...rest]) => [[name, ...rest]]);
+    if (viewer.chosen >= 0) changeBox(`Labelled a box as ${name}`, viewer.chosen, ([, ...rest]) => [[name, ...rest]]);
     return change({ lastPen: { name: stage.name, label: name } });
   }
   label([stage.name], name);
@@ -122,7 +122,7 @@ export const viewerKeys = {
   "-": () => stage.zoomBy(0.5),
   delete: remove,
   backspace: remove,
-  a: () => (viewer.isDrawing && findings().length ? acceptFindings() : acceptLabel()),
+  a: () => (findings().length ? acceptFindings() : acceptLabel()),
   b: toggleDrawing,
   c: toggleContrast,
   f: () => stage.fit(),

@@ -50,9 +50,9 @@ export function colourOf(label) {
 // The key that gives a class: 1 to 9, and then 0.
 export const keyOf = (label) => "1234567890"[state.setup.classes.indexOf(label)] ?? "";
 
-// A class by its key and name. The key tells apart long names that start alike.
+// A class in its colour. A long name may be cut short, so it comes with its key.
 export const chip = (label, text = label || "no class", kind = "") =>
-  make("span", { className: `chip ${kind}`, title: text, style: `--colour: ${colourOf(label)}` }, make("i", {}, keyOf(label)), text);
+  make("span", { className: `chip ${kind}`, title: text, style: `--colour: ${colourOf(label)}` }, make("i", {}, text.length > 12 ? keyOf(label) : ""), text);
 
 export const figure = ([name, value, detail]) => div("figure", span("quiet", name), make("b", {}, value), span("quiet", detail));
 
