@@ -1,7 +1,7 @@
 """Finds the images under a folder."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,28 +33,28 @@ def is_folder(path: Path) -> bool:
     return os.path.isdir(path)  # noqa: PTH112
 
 
-def entries(folder: Path) -> list[Path]:
-    """Gives what a user put in `folder`, in natural order, or nothing if it cannot be listed.
+def entries(folder: Path, keep: Callable[[Path], bool] | None = None) -> list[Path]:
+    """Gives what a user put in `folder` and passes `keep`, in natural order; nothing if it cannot be listed.
 
     `find_images` is what reports such a folder.
     """
     try:
-        return _list(folder)
+        return _list(folder, keep)
     except (OSError, ValueError):
         return []
 
 
-def _list(folder: Path) -> list[Path]:
+def _list(folder: Path, keep: Callable[[Path], bool] | None = None) -> list[Path]:
     paths = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in LITTER]
-    return sorted(paths, key=lambda path: natural_key(path.name))
+    return sorted(filter(keep, paths), key=lambda path: natural_key(path.name))
 
 
 def subfolders(folder: Path) -> list[Path]:
     """Gives the folders in `folder`, without links that lead back to it or above it."""
     return [
         path
-        for path in entries(folder)
-        if is_folder(path) and not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve()))
+        for path in entries(folder, is_folder)
+        if not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve()))
     ]
 
 

@@ -1,11 +1,13 @@
 """The labels that a folder or file already has, in any layout that `train` reads, as a label table."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from pyrapool.core.annotation import AnnotatedImage, MaskFile
 from pyrapool.core.errors import DataError, NoLabelsError
-from pyrapool.data.dataset import read_dataset, split_parts
+from pyrapool.data.dataset import Dataset, read_dataset, split_parts
 from pyrapool.data.layouts.folders import QUESTION
 from pyrapool.data.layouts.layout import is_held_out
 from pyrapool.data.messages import Notify, counted
@@ -27,22 +29,11 @@ class Existing:
         self.parts: dict[str, list[AnnotatedImage]] = {}
         self.layout, self._multilabel, self._data = "", False, Path(os.path.realpath(data))
         images = images and Path(os.path.realpath(images))
+        read = partial(read_dataset, self._data, images=images, label_from=label_from, adding=True)
         try:
-            for part in ["train", *filter(is_held_out, split_parts(self._data))]:
-                dataset = read_dataset(
-                    self._data,
-                    part=part,
-                    images=images,
-                    label_from=label_from,
-                    adding=True,
-                    notice=lambda _: None,  # They are about what training would leave out.
-                )
-                # VOC's validation part is also in its training part.
-                seen = {image.source for earlier in self.parts.values() for image in earlier}
-                if new := [image for image in dataset.images if image.source not in seen]:
-                    self.parts[part] = new
-                self._multilabel |= dataset.multilabel
-                self.layout = dataset.layout.partition(", part ")[0]
+            self._add("train", read)
+            for part in filter(is_held_out, split_parts(self._data)):
+                self._add(part, read)
         except DataError as error:
             self.parts = {}
             if not data.is_dir():
@@ -54,6 +45,15 @@ class Existing:
         is_batch = all(a.question == QUESTION and not a.shape and not is_good(a.label) for a in found)
         if is_batch and len({a.label for a in found}) == 1:
             self.parts = {}
+
+    def _add(self, part: str, read: Callable[..., Dataset]) -> None:
+        dataset = read(part=part, notice=lambda _: None)  # Its notices are of what training would leave out.
+        # VOC's validation part is also in its training part.
+        seen = {image.source for earlier in self.parts.values() for image in earlier}
+        if new := [image for image in dataset.images if image.source not in seen]:
+            self.parts[part] = new
+        self._multilabel |= dataset.multilabel
+        self.layout = dataset.layout.partition(", part ")[0]
 
     def root(self) -> Path:
         """Gives the folder to open: the data's own or, if a file lists images elsewhere, theirs."""
