@@ -1,6 +1,7 @@
 """Look-alikes, training, proposals, the threshold and the saved model."""
 
 import shlex
+from dataclasses import replace
 from threading import Event
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from pyrapool import Region, load
 from pyrapool.core.errors import OutputError
 from pyrapool.report.decisions import held_out_decisions
+from pyrapool.training.active_learning import most_informative, predict_and_sketch
 from pyrapool.workbench import evidence
 from pyrapool.workbench.jobs import Job, in_growing_batches
 from pyrapool.workbench.labels import ConflictError
@@ -49,11 +51,19 @@ def test_batches_cover_every_item_once():
     ]
 
 
-def test_a_part_that_fails_is_never_proposed_as_good(open_session, parts, give):
+def test_a_part_that_fails_is_asked_about_first_and_never_proposed_as_good(open_session, parts, give):
     give(session := open_session(parts), GOOD)
     proposals = train(session)["proposals"]
     assert [proposals[f"spot{n}.png"]["labels"] for n in range(8)] == [None] * 8
     assert ("good",) in [each["labels"] for each in proposals.values()]
+
+    model = session.results.model
+    passed, sketch = predict_and_sketch(model, session.folder.sample("plain00.png"), session.run)
+    unsure, failed = (
+        replace(passed, confidence=0.6, verdict="pass"),
+        replace(passed, confidence=1, verdict="fail"),
+    )
+    assert most_informative(model, [(unsure, sketch), (failed, -sketch)], 1) == [1]
 
 
 def test_the_saved_model_has_the_threshold_and_its_command_makes_it_again(

@@ -123,7 +123,7 @@ def propose(results: Results, folder: Folder, run: Run) -> Iterator[dict[str, An
             examined = list(found)
             yield {
                 "predictions": {name: prediction for name, (prediction, _) in found.items()},
-                "asked": [examined[place] for place in most_informative(list(found.values()), ASKED)],
+                "asked": [examined[place] for place in most_informative(model, list(found.values()), ASKED)],
                 "predicted_at": model.defect_threshold or 0,
             }
 

@@ -12,6 +12,7 @@ from pyrapool.inference.prediction import Prediction
 from pyrapool.inference.verdicts import VERDICTS, threshold_caveat, verdict_codes
 from pyrapool.report.assessment import Assessment
 from pyrapool.report.wording import Headline, describe_classes, detection_headlines, report_headlines
+from pyrapool.training.active_learning import is_unnamed_defect
 from pyrapool.validation.calibration import confidences
 from pyrapool.workbench.table import Marks
 from pyrapool.workbench.thresholds import Assess, Scale
@@ -92,7 +93,7 @@ class Results:
         if prediction.defect_score is not None and not self.model.detects:
             score = prediction.defect_score + self.predicted_at - (self.model.defect_threshold or 0)
             verdict = VERDICTS[int(verdict_codes(score, verdict == "review"))]
-        is_unnamed = verdict not in (None, "pass") and labels == (self.model.policy.good,)
+        is_unnamed = is_unnamed_defect(self.model, replace(prediction, verdict=verdict))
         # A detector's several labels, or none, would make the task multi-label. Its boxes are what to accept.
         is_unnamed |= self.model.detects and len(labels) != 1
         return {
