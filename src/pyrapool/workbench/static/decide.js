@@ -93,5 +93,7 @@ export function paintThreshold() {
   Object.assign($("#threshold"), { min: MARGIN, max: width - MARGIN, value: axis(scale, width)(at), ariaValueText: inWords(policy) });
   $("#reset").disabled = state.position === scale.first;
   paint($("#chart"), [state.position, width], () => chart(width));
-  paint($("#errors"), [state.position, caveat], () => [div("figures", ...figures.map(figure)), make("p", { className: "quiet" }, caveat ?? inWords(policy))]);
+  const isLast = scale.kind === "verdict" && state.position === scale.positions.length - 1;
+  const text = caveat ?? inWords(policy) + (isLast ? " It goes no higher than the worst good part, or fainter defects would pass." : "");
+  paint($("#errors"), [state.position, text], () => [div("figures", ...figures.map(figure)), make("p", { className: "quiet" }, text)]);
 }

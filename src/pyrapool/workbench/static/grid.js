@@ -9,7 +9,7 @@ import { $, div } from "./widgets.js";
 // In pixels. OVERSCAN is how far beyond the window rows are kept.
 const GAP = 10, HEADING = 48, CAPTION = 26, OVERSCAN = 300;
 const scroller = $("#scroller"), grid = $("#grid");
-let elements = new Map(), layout = { columns: 1, side: 0, pitch: 0, tops: [] };
+let elements = new Map(), cursor = -1, layout = { columns: 1, side: 0, pitch: 0, tops: [] };
 
 function arrange() {
   // Maps need more room, but a phone still gets two columns.
@@ -43,24 +43,25 @@ function reveal(place) {
   scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, least), most);
 }
 
-function paintVisible() {
-  const { columns, side, pitch, tops } = layout, cursor = cursorPlace(), kept = new Map();
+// Adds the rows that have come into view, and drops those that have left it. Those that stay are painted anew only if `all`.
+function paintVisible(all) {
+  const { columns, side, pitch, tops } = layout, kept = new Map();
   const from = scroller.scrollTop - grid.offsetTop - OVERSCAN, to = from + scroller.clientHeight + 2 * OVERSCAN;
-  const put = (id, create, x, y) => {
+  const put = (id, create, x, y, fill) => {
     const element = elements.get(id) ?? grid.appendChild(create());
-    element.style.translate = `${x}px ${y}px`;
     kept.set(id, element);
-    return element;
+    if (!all && elements.has(id)) return;
+    element.style.translate = `${x}px ${y}px`;
+    fill(element);
   };
   shown().sections.forEach((section, index) => {
     if (tops[index + 1] < from || tops[index] > to) return;
-    paintHeading(Object.assign(put(`heading ${index}`, () => div("heading"), 0, tops[index]), { section }), section);
+    put(`${index}`, () => div("heading"), 0, tops[index], (heading) => paintHeading(Object.assign(heading, { section }), section));
     const top = tops[index] + HEADING, stop = Math.min(section.names.length, Math.ceil((to - top) / pitch) * columns);
     for (let offset = Math.max(0, Math.floor((from - top) / pitch)) * columns; offset < stop; offset++) {
-      const name = section.names[offset], id = kept.has(`/${name}`) ? `${index}/${name}` : `/${name}`;
-      const tile = put(id, () => makeTile(name), (offset % columns) * (side + GAP), top + Math.floor(offset / columns) * pitch);
-      tile.place = section.first + offset;
-      paintTile(tile, name, tile.place === cursor);
+      const name = section.names[offset], place = section.first + offset;
+      const fill = (tile) => paintTile(Object.assign(tile, { place }), name, place === cursor);
+      put(`${index}/${name}`, () => makeTile(name), (offset % columns) * (side + GAP), top + Math.floor(offset / columns) * pitch, fill);
     }
   });
   for (const [id, element] of elements) if (!kept.has(id)) element.remove();
@@ -69,9 +70,10 @@ function paintVisible() {
 
 export function paintGrid() {
   arrange();
-  if (state.cursor?.reveal && cursorPlace() >= 0) reveal(cursorPlace());
+  cursor = cursorPlace();
+  if (state.cursor?.reveal && cursor >= 0) reveal(cursor);
   if (state.cursor) state.cursor.reveal = false;
-  paintVisible();
+  paintVisible(true);
 }
 
-scroller.addEventListener("scroll", paintVisible, { passive: true });
+scroller.addEventListener("scroll", () => paintVisible(false), { passive: true });

@@ -59,6 +59,6 @@ export async function command(route, body) {
 
 export async function follow() {
   if (!state.status || !document.hidden) await refresh();
-  const isWorking = [state.status?.job, state.status?.grouping].some((job) => job?.state === "running");
+  const isWorking = !state.unreachable && [state.status?.job, state.status?.grouping].some((job) => job?.state === "running");
   setTimeout(follow, isWorking ? BUSY_MILLISECONDS : IDLE_MILLISECONDS);
 }
