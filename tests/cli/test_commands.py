@@ -159,6 +159,22 @@ def test_the_demo_goes_on_offline_and_its_next_commands_run(pyrapool, tmp_path, 
     assert [pyrapool(*shlex.split(command)[1:])[0] for command in commands] == [0] * 4
 
 
+def test_the_demo_detects_and_leaves_what_the_docs_use(pyrapool, tmp_path, monkeypatch, tiny):
+    monkeypatch.chdir(tmp_path)
+    quick = tiny | {"tokens": 32, "max_tokens": 64}
+    monkeypatch.setattr("pyrapool.cli.demo.QUICK", quick)
+    monkeypatch.setattr(
+        "pyrapool.cli.demo.QUICK_DETECTOR", quick | {"detection_views": 0, "detection_steps": 1}
+    )
+    monkeypatch.setattr("pyrapool.data.drawn_parts.GOOD", [[]] * 3)
+    status, out, messages = pyrapool("demo")
+    assert (status, out.count("crack 3.1 mm, crack 2 mm")) == (0, 2), messages
+    assert (tmp_path / "pyrapool-demo/pictures/test/brick/crop-015.png").exists()
+    commands = out.partition("Try next:\n")[2].splitlines()[:3]
+    assert [pyrapool(*shlex.split(command)[1:])[0] for command in commands] == [0] * 3
+    assert "length_mm,width_mm,sized_by,excused" in (tmp_path / "pyrapool-demo/findings.csv").read_text()
+
+
 def test_help_imports_nothing_heavy():
     script = "import sys, pyrapool.cli.main; print({'numpy', 'torch', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

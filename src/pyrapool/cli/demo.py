@@ -21,7 +21,7 @@ from pyrapool.storage.model_file import check_model_destination
 
 # Drawn flaws are plain to see, so less work than the default is enough.
 QUICK: dict[str, Any] = {"tokens": 128}
-QUICK_DETECTOR: dict[str, Any] = QUICK | {"detection_views": 96, "detection_steps": 120}
+QUICK_DETECTOR: dict[str, Any] = QUICK | {"detection_views": 96, "detection_steps": 200}
 DRAWING_SIDE = 672
 
 
@@ -49,7 +49,9 @@ def run_demo(folder: Path) -> None:
     detector = Classifier(good="good", detect=True, progress=run.progress, **QUICK_DETECTOR)
     detector.fit(parts / "train.csv").set_rules(parts / "rules.csv", MM_PER_PIXEL).save(model)
     _show_findings(detector, parts / "new", truth, folder / "drawn")
-    say(f"\n{parts / 'rules.csv'} excuses small pits. No stain was learned, and yet one does not pass.")
+    say(
+        f"\n{parts / 'rules.csv'} excuses small pits. No stain was marked, so one is left to the memory bank."
+    )
 
     tests = Reading(parts / "new.csv", detect=True).read("test", run).samples
     write_report(evaluate(detector.model_, tests, run), report, f"{model.name} on new.csv", run)

@@ -48,11 +48,12 @@ def draw_parts(plan: Plan, seed: int) -> Iterator[tuple[np.ndarray, list[Flaw]]]
     from skimage import data
 
     random, photographs = np.random.default_rng(seed), (data.gravel(), data.grass(), data.gravel())
-    for flaws in plan:
+    for number, flaws in enumerate(plan):
         # Three turned crops on top of each other look like a casting, and no two parts are alike.
         layers = [_turned_crop(photograph, random) for photograph in photographs]
         surface = 150 + 0.9 * (np.mean(layers, axis=0) - np.mean(layers))
-        drawn, turn = [], random.uniform(0, 2 * np.pi)
+        # A few parts then have cracks in every direction.
+        drawn, turn = [], seed + number * 7 * np.pi / 6
         for place, (label, length) in enumerate(flaws):
             angle = turn + np.pi * place
             cover = _cover(label, length, SIDE / 2 + SIDE / 5 * _unit(angle), angle + np.pi / 2, random)

@@ -57,7 +57,7 @@ function describeFindings(findings) {
   for (const each of findings) (classes.get(each.label) ?? classes.set(each.label, []).get(each.label)).push(each);
   const lines = [...classes].map(([label, own]) => {
     const { length, length_mm, sized_by } = own.reduce((best, next) => (next.length > best.length ? next : best));
-    const size = length_mm ? `${+length_mm.toPrecision(3)} mm` : `${Math.round(length)} px`;
+    const size = length_mm ? `${+length_mm.toPrecision(length_mm < 10 ? 2 : 3)} mm` : `${Math.round(length)} px`;
     const kind = { map: "about ", box: "in a box of " }[sized_by] ?? "";
     const excused = own.filter((each) => each.excused).length;
     return `${own.length} × ${label}, ${own.length > 1 ? "the longest " : ""}${kind}${size}${excused ? ` (${excused} excused)` : ""}`;
