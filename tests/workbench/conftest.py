@@ -57,8 +57,6 @@ def give():
     def give_(session, marks):
         now = session.labels.table.marks
         after = {name: (Mark(each),) if isinstance(each, str) else each for name, each in marks.items()}
-        session.labels.apply(
-            Edit(changes=[Change(name=n, before=now.get(n, ()), after=after[n]) for n in after])
-        )
+        session.edit(Edit(changes=[Change(name=n, before=now.get(n, ()), after=after[n]) for n in after]))
 
     return give_

@@ -18,6 +18,7 @@ from pyrapool.workbench.saving import Saving
 from pyrapool.workbench.table import Mark
 
 GOOD = {f"plain{n:02}.png": "good" for n in range(12)}
+FOUR = {"plain00.png": "a", "plain01.png": "a", "spot0.png": "b", "spot1.png": "b"}
 
 
 def finish(job, state="done"):
@@ -102,13 +103,23 @@ def test_unlabelled_images_that_would_take_long_are_left_out_of_training(
     open_session, parts, give, monkeypatch
 ):
     monkeypatch.setattr("pyrapool.workbench.learning.CHEAP_PIXELS", 19 * 40 * 32)
-    give(
-        session := open_session(parts),
-        {"plain00.png": "a", "plain01.png": "a", "spot0.png": "b", "spot1.png": "b"},
-    )
+    give(session := open_session(parts), FOUR)
     shown = train(session)
     assert (session.results.model.unlabelled, len(shown["proposals"])) == (None, 20)
     assert "they would take long" in shown["notes"][0]
+
+
+def test_new_labels_are_prepared_before_the_next_training(
+    open_session, write_parts, give, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYRAPOOL_CACHE", str(tmp_path / "cache"))
+    give(session := open_session(write_parts(tmp_path / "in", [*FOUR, "spot2.png"]), {"views": True}), FOUR)
+    train(session)
+    give(session, {"spot2.png": "b"})
+    finish(session.prefetching)
+    cached = session.run.cache.usage()
+    train(session)
+    assert session.run.cache.usage() == cached
 
 
 def test_a_cancelled_training_leaves_no_model(open_session, parts, give, monkeypatch):

@@ -127,6 +127,10 @@ class Predictor(ABC):
         """Does the least work on a sample that shows whether the predictor's parts fit together."""
         return self.infer(sample, run)
 
+    def prefetch(self, sample: Sample, run: Run) -> None:
+        """Caches what a later training would need of a sample, beyond what predicting it does."""
+        return
+
     def resolved_settings(self) -> dict[str, Any]:
         """Returns the settings that are to be recorded otherwise than they were given."""
         return {}

@@ -89,7 +89,7 @@ def _label_routes(app: FastAPI, session: Session) -> None:
     @app.post("/api/labels")
     def write(edit: Edit) -> Response:
         return _json(
-            {"versions": labels.apply(edit), "setup": labels.setup.model_dump(), "good": labels.good}
+            {"versions": session.edit(edit), "setup": labels.setup.model_dump(), "good": labels.good}
         )
 
 

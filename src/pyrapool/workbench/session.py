@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
@@ -20,12 +21,15 @@ from pyrapool.workbench import saving
 from pyrapool.workbench.folder import Folder
 from pyrapool.workbench.importing import Existing
 from pyrapool.workbench.jobs import Job
-from pyrapool.workbench.labels import ConflictError, Labels
+from pyrapool.workbench.labels import ConflictError, Edit, Labels
 from pyrapool.workbench.learning import Choices, learn, propose
 from pyrapool.workbench.lookalikes import find_lookalikes
 from pyrapool.workbench.pictures import Pictures
 from pyrapool.workbench.results import Results
 from pyrapool.workbench.table import Table
+
+# After more new labels than this, the next training is likely to take other views, or none.
+MAX_PREFETCHED = 100
 
 
 class Session:
@@ -62,6 +66,8 @@ class Session:
         self.results: Results | None = None
         self.job: Job | None = None
         self.grouping: Job | None = None
+        self.prefetching: Job | None = None
+        self._prefetched: set[str] = set()
         self._policy: dict[str, float] = {}
         self._saved: dict[str, Any] = {}
 
@@ -112,18 +118,23 @@ class Session:
                 self._notice_missing()
                 self.start_grouping()
 
+    def edit(self, edit: Edit) -> tuple[int, int]:
+        """Does what `Labels.apply` does, and starts on the next training's work for the new labels."""
+        versions = self.labels.apply(edit)
+        with self._lock:
+            if self.results and not (self.prefetching and self.prefetching.is_running):
+                self.prefetching = Job("prefetch", self._prefetch, self.run)
+        return versions
+
     def start_grouping(self) -> None:
         """Starts to look for look-alikes in the background. It pauses while any other job runs."""
-
-        def give_way() -> None:
-            while self.job and self.job.is_running:
-                check_cancelled()
-                self.job.wait(POLL_SECONDS)
 
         def work(run: Run) -> None:
             from pyrapool.methods.pretrained.settings import PretrainedSettings
 
-            for groups in find_lookalikes(self.folder, PretrainedSettings(**self._settings), run, give_way):
+            for groups in find_lookalikes(
+                self.folder, PretrainedSettings(**self._settings), run, self._give_way
+            ):
                 run.check_cancelled()
                 self.groups = groups
                 self._versions["groups"] += 1
@@ -177,11 +188,33 @@ class Session:
 
     def close(self) -> None:
         """Stops the jobs, and gives them a moment to clear up."""
-        jobs = list(filter(None, (self.grouping, self.job)))
+        jobs = list(filter(None, (self.grouping, self.prefetching, self.job)))
         for job in jobs:
             job.cancel()
         for job in jobs:
             job.wait(2)
+
+    def _prefetch(self, run: Run) -> None:
+        """The extra views of newly labelled images are most of a retraining, and the cores are idle now."""
+
+        def prefetch(name: str) -> None:
+            self._give_way()
+            model = self.trained().model
+            with suppress(DataError):  # Training says which images cannot be read.
+                model.predictor.prefetch(model.view(self.folder.sample(name)), run)
+
+        while True:
+            new = [name for name in self.labels.table.marks if name not in self.trained().marks]
+            names = [name for name in new if name not in self._prefetched]
+            if not names or len(new) > MAX_PREFETCHED:
+                return
+            self._prefetched.update(names)
+            list(run.map(prefetch, names))
+
+    def _give_way(self) -> None:
+        while self.job and self.job.is_running:
+            check_cancelled()
+            self.job.wait(POLL_SECONDS)
 
     def _start(self, kind: str, work: Callable[[Run], None]) -> None:
         with self._lock:

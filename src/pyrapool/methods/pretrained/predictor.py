@@ -87,6 +87,12 @@ class Pretrained(Predictor):
         scores = self._over_views(scores, pooled, image, region, run)
         return self._output(maps, pooled, scores, self.network.locate(maps, image, region, run))
 
+    def prefetch(self, sample: Sample, run: Run) -> None:
+        """Puts the tokens of a sample's extra views in the cache, for a later training."""
+        image, region = load_sample(sample)
+        for view in self.exemplars.views:
+            view.vector(self.network, image, region, run)
+
     def anomaly_score(self, anomaly_map: np.ndarray) -> float:
         assert self.detector is not None
         return float(np.sort(anomaly_map, axis=None)[-self.detector.top_k :].mean())
