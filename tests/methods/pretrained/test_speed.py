@@ -16,7 +16,7 @@ from pyrapool.nn.dinov2 import _Block
 
 @pytest.fixture(scope="module")
 def fast(tiny):
-    return {"preset": "fast", "backbone": tiny["backbone"]}
+    return {"preset": "fast", "backbone": tiny["backbone"], "views": False}
 
 
 @pytest.mark.parametrize("int8", [False, True])

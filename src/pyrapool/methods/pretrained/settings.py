@@ -92,7 +92,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "tokens": 64,
         "preferred_tokens": 64,
         "light_tiles": True,
-        "views": False,
         "bank_size": 2048,
         "bfloat16": True,
         "int8": True,
