@@ -68,13 +68,11 @@ def classes_shown(samples: Sequence[Sample]) -> set[str]:
 def attach_objects(samples: Sequence[Sample], y: Any) -> list[AnnotatedImage]:
     """Gives each image with its annotations, of which `y` has a list for each."""
     rows = [] if y is None else list(y)
-    listed = all(
-        isinstance(row, list | tuple) and all(isinstance(a, Annotation) for a in row) for row in rows
-    )
+    listed = all(isinstance(row, list | tuple) and all(_is_annotation(a) for a in row) for row in rows)
     if len(rows) != len(samples) or not listed or any(sample.region for sample in samples):
         raise DataError(
             "To learn to detect, give the path of annotated data; or whole images, and for each a list of "
-            "`Annotation`s that is empty for a good part."
+            "`Annotation`s, whose labels are text. The list of a good part is empty."
         )
     return [
         AnnotatedImage(sample.source, tuple(row), name=str(sample), group=sample.group)
@@ -90,6 +88,10 @@ def name_of(label: Any, classes: Mapping[str, Any]) -> str:
 def are_class_numbers(values: Iterable[Any]) -> bool:
     """Tells whether these could be labels that scikit-learn has replaced by their numbers, from 0."""
     return all(type(value) is int and value >= 0 for value in values)
+
+
+def _is_annotation(value: Any) -> bool:
+    return isinstance(value, Annotation) and isinstance(value.label, str)
 
 
 def _uneven(samples: Sequence[Sample]) -> bool:

@@ -45,7 +45,7 @@ def validate_detections(
 
 
 def choose_min_confidence(found: Sequence[Sequence[Detection]], truths: Sequence[GroundTruth]) -> float:
-    """Returns the confidence that gives the best F1 score while few good images have a finding.
+    """Returns the confidence that gives the best F score while few good images have a finding.
 
     Of thresholds that are nearly as good, it is the middle one, which leaves a margin on both sides.
     """
@@ -55,12 +55,14 @@ def choose_min_confidence(found: Sequence[Sequence[Detection]], truths: Sequence
     hits, false = (
         (confidences[side] >= thresholds[:, None]).sum(axis=1) for side in (matches >= 0, matches == FALSE)
     )
-    scores = 2 * hits / (hits + false + sum(len(truth.objects) for truth in truths))
     good = [
         max([0, *(each.confidence for each in image)])
         for image, t in zip(found, truths, strict=True)
         if not any(t)
     ]
+    # Where good images guard against false findings, a miss weighs four times as much as one: the F2 score.
+    weight = 4 if good else 1
+    scores = hits / (hits + false + weight * sum(len(truth.objects) for truth in truths))
     allowed = (np.array(good) >= thresholds[:, None]).sum(axis=1) <= GOOD_WITH_FINDINGS * len(good)
     # A threshold that loses most objects is worse than a few false rejects, as from a mislabelled image.
     if scores[allowed].max(initial=0) > scores.max() / 2:

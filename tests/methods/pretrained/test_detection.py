@@ -3,13 +3,14 @@ import pytest
 
 from pyrapool import Annotation, Classifier, Region, Sample, load
 from pyrapool.core.detection import Detection, GroundTruth, boxes_of
-from pyrapool.core.errors import SettingsError
+from pyrapool.core.errors import DataError, SettingsError
 from pyrapool.core.run import Run
 from pyrapool.data.objects import ground_truth
 from pyrapool.deploy.export import export_model, open_session
 from pyrapool.features.tiling import Tiling
 from pyrapool.methods.pretrained.detection.decoding import decode_boxes, decode_masks
 from pyrapool.methods.pretrained.detection.scale import detection_tiling
+from pyrapool.validation.detection import choose_min_confidence
 from pyrapool.validation.detection_metrics import detection_figures
 
 QUICK = {"detect": True, "detection_views": 24, "detection_steps": 60, "threads": 1}
@@ -40,6 +41,13 @@ def figures_of(classifier, images, annotations):
         for image, objects in zip(images, annotations, strict=True)
     ]
     return detection_figures(found, truths, len(model.classes), model.detection.min_confidence)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def two_heads():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pyrapool.methods.pretrained.detection.fitting.HEADS", 2)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -104,3 +112,44 @@ def test_large_objects_are_shrunk_but_a_long_thin_one_is_not():
 
     assert magnification(None) == magnification(np.ones((300, 300), bool)) == 0.25
     assert magnification(abs(np.subtract(*np.mgrid[:300, :300])) < 2) == 1
+
+
+@pytest.mark.parametrize("kind", ["boxes", "masks"])
+def test_blocks_of_the_map_give_what_the_whole_map_does(kind, request, monkeypatch):
+    predictor = request.getfixturevalue(kind).model_.predictor
+    image = np.tile(np.hstack(marked(2, 4, masks=False)[0]), (2, 1))
+    image[46:51, 4:108] = 0.1
+    whole = predictor.infer(Sample(image), Run(threads=1)).detections
+    monkeypatch.setattr("pyrapool.methods.pretrained.detection.locator.BLOCK_SIDE", 9)
+    blocks = predictor.infer(Sample(image), Run(threads=1)).detections
+    assert np.allclose(boxes_of(blocks), boxes_of(whole), atol=0.01) and len(whole) > 8
+    assert kind == "boxes" or np.ptp(boxes_of(blocks)[:, ::2], axis=1).max() > 100
+
+
+def test_large_objects_are_read_apart_from_the_memory_bank_and_a_black_mask_is_left_out(tiny):
+    images = list(np.random.default_rng(0).random((7, 70, 70)))
+    annotations = [[Annotation("stain", Region(0, 0, 60, 60))]] * 3 + [[]] * 3
+    annotations.append([Annotation("stain", shape=np.zeros((70, 70)))])
+    with pytest.warns(UserWarning) as heard:
+        model = Classifier(**tiny, **QUICK | {"detection_steps": 1}).fit(images, annotations, range(7)).model_
+    assert (
+        any("masks are black" in str(each.message) for each in heard) and model.detection.figures.images == 6
+    )
+    assert (
+        model.predictor.encoder.tiling.magnification == 1 > 2 * model.predictor.locator.tiling.magnification
+    )
+    assert model.predict(Sample(images[0]), Run(threads=1)).verdict
+
+
+@pytest.mark.parametrize("labels", [None, ["a", "b"], [[], []], [[Annotation(1, Region(0, 0, 4, 4))], []]])
+def test_labels_without_places_are_refused(labels):
+    with pytest.raises(DataError, match=r"Annotation|No box"):
+        Classifier(detect=True).fit([np.zeros((9, 9))] * 2, labels)
+
+
+def test_the_minimum_confidence_keeps_findings_off_good_images():
+    box = (0, 0, 9, 9)
+    found = [[Detection(0, confidence, box)] for confidence in (0.3, 0.31, 0.7, 0.8, 0.9, 0.4)]
+    truths = [GroundTruth((Detection(0, 1, box),))] * 5
+    assert choose_min_confidence(found[:5], truths) < 0.3
+    assert 0.4 < choose_min_confidence(found, [*truths, GroundTruth()]) < 0.7

@@ -116,9 +116,9 @@ def _fit_to_detect(encoder: TokenEncoder, task: Task, settings: PretrainedSettin
         encoder = replace(encoder, tiling=detection_tiling(encoder.tiling, truths))
     elif (own := detection_tiling(encoder.tiling, truths)).magnification <= 0.5:
         tiling = own
-    run.progress.inform(
-        f"The detector works at {(tiling or encoder.tiling).magnification:.0%} of full resolution."
-    )
+    pixels = np.median(task.sizes.prod(axis=1))
+    scale = encoder.tiling.patch * ((tiling or encoder.tiling).count_tokens(pixels) / pixels) ** 0.5
+    run.progress.inform(f"The detector reads a typical image at {scale:.0%} of its size.")
     # The class head is left with the out-of-distribution score, for which it needs none of these.
     plain = settings.model_copy(update=dict.fromkeys(("views", "supervised", "mkl"), False))
     return add_detection_branch(_fit_at(encoder, task, plain, run), tiling, truths, task, settings, run)

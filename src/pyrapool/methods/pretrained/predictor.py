@@ -133,7 +133,6 @@ class Pretrained(Predictor):
             facts["detector"] = (
                 f"{len(self.locator.heads)} {'mask' if self.locator.has_masks else 'box'} heads"
             )
-            facts["detector's scale"] = f"{(self.locator.tiling or tiling).magnification:.0%}"
         if self.kernel_weights():
             for name, numbers in (("extra views", mix.views), ("prediction views", mix.prediction_views)):
                 facts[name] = ", ".join(str(self.exemplars.views[each - 1]) for each in numbers) or "none"
