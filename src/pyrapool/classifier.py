@@ -82,7 +82,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: the class of each column of `predict_proba`.
-        estimate_: the held-out mean per-class accuracy (mAP if multi-label), or `None`.
+        estimate_: held-out mean per-class accuracy (mAP if multi-label, or with `detect`), or `None`.
         held_out_: each training image's held-out logits; only after `fit` or `update`.
         model_: the fitted stages.
     """
@@ -161,7 +161,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @property
     def estimate_(self) -> float | None:
-        return self.model_.estimate
+        return self.model_.headline
 
     def fit(
         self, X: Any, y: Any = None, groups: Iterable[Any] | None = None, *, unlabelled: Any = None

@@ -76,6 +76,13 @@ class Model:
         return self.validation.estimate
 
     @property
+    def headline(self) -> float | None:
+        """The estimate; for a detector its mAP at IoU 0.5, as its images may all have the same labels."""
+        if self.detection is None:
+            return self.estimate
+        return None if self.detection.figures is None else self.detection.figures.map50
+
+    @property
     def good(self) -> int | None:
         return None if self.policy.good is None else self.classes.index(self.policy.good)
 
@@ -295,8 +302,8 @@ class Model:
             "method": self.method,
             "classes": list(self.classes),
             "multilabel": self.multilabel,
-            "estimate": self.estimate,
-            "interval": self.validation.interval,
+            "estimate": self.headline,
+            "interval": None if self.detects else self.validation.interval,
             "per_class": dict(zip(self.classes, self.validation.per_class, strict=True)),
             **vars(self.policy),
             "rules": [vars(rule) for rule in self.policy.rules],

@@ -67,6 +67,7 @@ def test_boxes_are_found_in_new_images_and_an_empty_image_has_no_label(boxes):
     assert figures.map50 > 0.9 and figures.recall > 0.8 and figures.good_with_findings == 0
     assert [each.labels for each in boxes.classify(images[3:5])] == [("bar", "spot"), ()]
     assert not boxes.model_.detection.has_masks and boxes.model_.detection.figures.objects == 16
+    assert boxes.estimate_ == boxes.model_.describe()["estimate"] == boxes.model_.detection.figures.map50
 
 
 def test_masks_are_found_to_the_pixel_and_good_images_fill_the_memory_bank(masks):
