@@ -94,7 +94,10 @@ def mask_iou(found: Sequence[Detection], objects: Sequence[Detection]) -> float:
     ):
         part = covered[int(number >= len(found)), top:bottom, left:right]
         part |= True if each.mask is None else each.mask
-    return np.count_nonzero(covered[0] & covered[1]) / max(np.count_nonzero(covered[0] | covered[1]), 1)
+    both, either = (
+        int(np.count_nonzero(each)) for each in (covered[0] & covered[1], covered[0] | covered[1])
+    )
+    return both / max(either, 1)
 
 
 def detection_figures(
@@ -129,7 +132,7 @@ def detection_figures(
         images=len(pairs),
         objects=len(true_labels),
         map50=_mean([row[0] for row in table.values()]),
-        map50_95=_mean([np.mean(row) for row in table.values()]),
+        map50_95=_mean([sum(row) / len(row) for row in table.values()]),
         per_class=tuple(table[label][0] if label in table else None for label in range(classes)),
         recall=float((reported >= 0).sum() / len(true_labels)) if len(true_labels) else None,
         false_per_image=float((reported == FALSE).sum() / len(pairs)),

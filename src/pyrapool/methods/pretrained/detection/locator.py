@@ -192,5 +192,6 @@ def resampled(pixels: np.ndarray, size: Sequence[int], mode: str = "bicubic") ->
     return functional.interpolate(planes.permute(2, 0, 1)[None], list(size), mode=mode, antialias=True)
 
 
-def _between(low: Tensor, high: Tensor) -> tuple[slice, ...]:
-    return tuple(map(slice, low.tolist(), high.tolist()))
+def _between(low: Tensor, high: Tensor) -> tuple[slice, slice]:
+    (top, left), (bottom, right) = low.tolist(), high.tolist()
+    return slice(top, bottom), slice(left, right)

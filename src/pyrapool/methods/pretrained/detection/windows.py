@@ -78,7 +78,7 @@ class WindowCutter:
                 windows.append(self._window(image, source.truth, part, (tile.high - tile.low).tolist(), run))
             for view in range(source.views):
                 part, grid = _random_view(source.truth, region, plan.tokens.numpy(), random)
-                flips = [axis for axis in (0, 1) if (view + source.row + 1) >> axis & 1]
+                flips = tuple(axis for axis in (0, 1) if (view + source.row + 1) >> axis & 1)
                 gains = (2 ** random.uniform(-LIGHT, LIGHT, 2)).tolist()
                 windows.append(self._window(image, source.truth, part, grid, run, flips, gains))
         return windows
@@ -90,7 +90,7 @@ class WindowCutter:
         part: Region,
         grid: list[int],
         run: Run,
-        flips: Sequence[int] = (),
+        flips: tuple[int, ...] = (),
         gains: Sequence[float] = (1, 1),
     ) -> Window:
         """Reads `part` of an image as `grid` tokens, flipped, and with gains of contrast and brightness."""
