@@ -7,10 +7,11 @@ from typing import Any
 from pyrapool.classifier import Classifier
 from pyrapool.cli import training
 from pyrapool.cli.reading import Reading
-from pyrapool.cli.terminal import command_line, say, show_table, terminal_run
+from pyrapool.cli.terminal import say, show_table, terminal_run
 from pyrapool.core.errors import WeightsError
 from pyrapool.data import read_image
 from pyrapool.data.drawn_parts import GOOD, MARKED, MM_PER_PIXEL, NEW, Flaw, write_parts
+from pyrapool.data.messages import command_line
 from pyrapool.data.textures import write_texture_crops
 from pyrapool.inference.drawing import draw_findings, png, size_in_words
 from pyrapool.inference.findings import Finding

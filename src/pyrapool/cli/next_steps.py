@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pyrapool.cli.terminal import command_line, say
+from pyrapool.cli.terminal import say
+from pyrapool.data.messages import command_line
 
 if TYPE_CHECKING:
     from pyrapool.inference.model import Model

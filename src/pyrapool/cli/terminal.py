@@ -14,7 +14,6 @@ from rich.table import Table
 
 from pyrapool.core.cluster import DaskCluster
 from pyrapool.core.run import Progress, Run
-from pyrapool.data.messages import command_line as command_line
 from pyrapool.storage.cache import FeatureCache
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
