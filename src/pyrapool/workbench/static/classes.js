@@ -66,7 +66,7 @@ export function paintClasses() {
       ...[...counts].map(([name, count]) => row(name, count)),
       button([icon("plus"), span("name", "New class"), key("N")], () => nameClass(), { className: "class add" })),
     div("foot",
-      checkbox("Several labels an image", several, (on) => configure(`An image takes ${on ? "several labels" : "one label"}`, { several: on })),
+      checkbox("Several labels an image", several, (on) => configure(`An image takes ${on ? "several labels" : "one label"}`, { several: on }), several && !state.setup.several),
       make("progress", { max: total, value: labelled, ariaLabel: "Labelled" }),
       span("quiet", `${labelled.toLocaleString("en")} of ${counted(total, "image")} labelled`)),
   ]);

@@ -39,8 +39,8 @@ export const iconButton = (name, title, onclick, properties = {}) =>
 export const segments = (options, chosen, choose) =>
   div("segments", ...options.map(([value, content]) => button(content, () => choose(value), { ariaPressed: String(value === chosen) })));
 
-export const checkbox = (text, checked, change) =>
-  make("label", { className: "option" }, make("input", { type: "checkbox", checked, onchange: ({ target }) => change(target.checked) }), text);
+export const checkbox = (text, checked, change, disabled = false) =>
+  make("label", { className: "option" }, make("input", { type: "checkbox", checked, disabled, onchange: ({ target }) => change(target.checked) }), text);
 
 export function colourOf(label) {
   const index = state.setup.classes.indexOf(label);
