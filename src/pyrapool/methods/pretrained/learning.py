@@ -138,7 +138,7 @@ def _tune(
     kernels = np.ascontiguousarray(all_kernels[:, :labelled, :labelled])
     prior = np.array([PRIOR[name] for name in features.network.pooling.names])
     # Nothing would show that extra views or unlabelled images harm a class that is never held out.
-    checkable = (targets.signs[np.isin(folds, left_out)] > 0).any(axis=0).all()
+    checkable = bool((targets.signs[np.isin(folds, left_out)] > 0).any(axis=0).all())
 
     def tune_without(fold: int) -> _Tuned:
         def score(inner: int, rows: np.ndarray) -> np.ndarray:

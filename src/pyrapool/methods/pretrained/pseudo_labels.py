@@ -56,7 +56,7 @@ def try_unlabelled(
     Returns:
         The pseudo-labels or `None`, and the out-of-fold logits that go with that choice.
     """
-    kernel = np.tensordot(np.float32(mix.kernels), kernels, 1)
+    kernel = np.tensordot(np.array(mix.kernels, np.float32), kernels, 1)
     folds = np.where(rows, problem.folds, -1)
     unlabelled = np.arange(problem.kernels.shape[1], len(kernel))
 
