@@ -1,5 +1,6 @@
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from PIL import Image
 
 from pyrapool import Classifier, PyrapoolError, Sample
 from pyrapool.core.cluster import DaskCluster
+from pyrapool.core.detection import GroundTruth
 from pyrapool.core.run import Run
+from pyrapool.methods.pretrained.detection.windows import Source
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +46,15 @@ def test_findings_and_their_files_are_those_of_a_local_run(cluster, pretrained, 
     status, rows, _ = pyrapool(*command, "--scheduler", cluster.scheduler_address)
     assert (status, ",across," in rows) == (0, True)
     assert pyrapool(*command)[1] == rows  # Another mask would have got another name.
+
+
+def test_a_relative_path_is_found_wherever_its_sample_lies_in_an_item(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (path := Path("a.png")).touch()
+    items = [(Sample(path), 0), Source(Sample(path), GroundTruth(), 0, 0)]
+    run = Run(cluster=DaskCluster(cluster.scheduler_address))
+    found = run.spread(lambda _, item, run: (type(item), item[0].source.exists()), None, items, "")
+    assert list(found) == [(tuple, True), (Source, True)]
 
 
 def test_the_work_is_shared_and_outlives_every_worker_while_the_reader_is_paused(cluster):

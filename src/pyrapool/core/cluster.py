@@ -127,7 +127,9 @@ def _work(job: _Job, batch: _Opaque) -> list[Any]:
 
 
 def _with_absolute_path(item: Any) -> Any:
-    """Makes a sample's path absolute, since a worker has a working folder of its own."""
+    """Makes the path of a sample, or of those in a tuple, absolute. A worker has its own working folder."""
+    if isinstance(item, tuple):
+        return getattr(item, "_make", tuple)(map(_with_absolute_path, item))
     if isinstance(item, Sample) and isinstance(item.source, Path):
         return replace(item, source=item.source.absolute(), name=str(item))
     return item
