@@ -383,7 +383,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 notice=self._notice,
             )
         if detect and not (isinstance(X, Dataset) and any(sample.objects for sample in X.samples)):
-            images = X.images if isinstance(X, Dataset) else attach_objects(self._samples(X), y)
+            if isinstance(X, Dataset):
+                images = X.images
+            else:  # Some images may be left out, so each takes its group first.
+                images, groups = attach_objects(_grouped(self._samples(X), groups), y), None
             if not has_objects(images, good, self.no_good):
                 raise DataError(
                     "No box, polygon or mask was given. Mark some defects, or leave out `detect`."
@@ -395,14 +398,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             isinstance(X, Dataset) and X.multilabel,
             _classes_of(model) if model else None,
         )
-        if groups is not None:
-            groups = list(groups)
-            if len(groups) != len(samples):
-                raise DataError(f"There are {len(samples)} images but {len(groups)} groups. Give one each.")
-            samples = [
-                replace(s, group=None if g is None else str(g)) for s, g in zip(samples, groups, strict=True)
-            ]
-        return samples, classes, multilabel
+        return _grouped(samples, groups), classes, multilabel
 
     def _samples(self, X: Any) -> Sequence[Sample]:
         if isinstance(X, Dataset):
@@ -437,6 +433,15 @@ def load(path: AnyPath) -> Classifier:
     classifier = Classifier(model.method, seed=model.seed, **options)
     classifier.model_, classifier._files = model, files
     return classifier
+
+
+def _grouped(samples: Sequence[Sample], groups: Iterable[Any] | None) -> list[Sample]:
+    if groups is None:
+        return list(samples)
+    groups = list(groups)
+    if len(groups) != len(samples):
+        raise DataError(f"There are {len(samples)} images but {len(groups)} groups. Give one each.")
+    return [replace(s, group=None if g is None else str(g)) for s, g in zip(samples, groups, strict=True)]
 
 
 def _usable(results: list[Result | DataError]) -> list[Result]:

@@ -65,6 +65,9 @@ def validate(
     scores, ood_scores = fit.held_out.classes, fit.held_out.ood
     held = ~np.isnan(scores).any(axis=1)
     scored = (targets.signs[held] > 0).any(axis=0)
+    if fit.detection and fit.detection.figures:
+        # An image has one label, and may show objects of other classes too.
+        scored |= [precision is not None for precision in fit.detection.figures.per_class]
     too_few = ~scored & (np.array(targets.group_counts(groups)) < 2)
     if too_few.any() and len(task.classes) + targets.multilabel > 1:
         run.progress.notice(

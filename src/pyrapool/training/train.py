@@ -63,6 +63,10 @@ def train(
         raise SettingsError(
             f"Method '{method}' cannot use unlabelled images; only 'pretrained' can. Leave out --method."
         )
+    if detect and multilabel and policy.good is not None:
+        raise SettingsError(
+            f"No image is of the good class '{policy.good}'. Add some good parts, or leave out --good."
+        )
     good = policy.good if get_method(method).learns_good_parts else None
     require_classes(classes, multilabel, good)
     policy.check(list(classes), multilabel)
