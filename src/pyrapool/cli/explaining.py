@@ -1,6 +1,5 @@
 """`pyrapool explain`."""
 
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from pyrapool.core.errors import DataError
 from pyrapool.core.run import Run
 from pyrapool.data import read_inputs
 from pyrapool.inference import attribution
+from pyrapool.inference.drawing import png
 from pyrapool.inference.prediction import Caveats
 from pyrapool.inference.rows import cells, columns
 from pyrapool.storage.atomic import make_folder, write_beside_others
@@ -34,9 +34,8 @@ def explain(
         except DataError as error:
             return cells(model, sample, error)
         caveats.add(sample, found.prediction)
-        found.image(model.intensity.shades).save(content := BytesIO(), "PNG", compress_level=3)
         name = f"{index + 1:0{len(str(len(samples)))}}-{Path(str(sample)).stem[:50]}.png"
-        image = write_beside_others(folder / name, content.getvalue())
+        image = write_beside_others(folder / name, png(found.image(model.intensity.shades)))
         return cells(model, sample, found.prediction) | {
             "picture": image.name,
             "x": found.peak[0],
@@ -47,4 +46,4 @@ def explain(
     write_table(table, names, run.map(row, range(len(samples)), "Explaining"))
     caveats.announce(run)
     say(f"Wrote {table} and the images that it lists.", stderr=True)
-    next_steps.after_explanation(model_file)
+    next_steps.after_explanation(model, model_file)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pyrapool.cli.terminal import say
 from pyrapool.data.messages import command_line
+from pyrapool.methods import get_method
 
 if TYPE_CHECKING:
     from pyrapool.inference.model import Model
@@ -36,11 +37,12 @@ def after_update(file: Path, earlier: Path) -> None:
         _advise(f"{_typed('evaluate', file, 'DATA', '--against', earlier)} shows what it mends and breaks.")
 
 
-def after_prediction(file: Path, to_label: Path | None, picked: bool) -> None:
+def after_prediction(model: Model, file: Path, to_label: Path | None, picked: bool) -> None:
     """`to_label` is the folder into which the images were sorted, if they were."""
     if to_label:
-        update = _typed("update", file, to_label, "-o", "NEW")
-        _advise(f"move each image in {to_label} into the folder of its true class, and run {update}.")
+        label = f"move each image in {to_label} into the folder of its true class"
+        mark = f"mark the defects of each image in {to_label}"
+        _advise(f"{mark if model.detects else label}, and {_learn_from(to_label, model, file)}.")
     elif picked:
         _advise("add `--sort-into FOLDER` to copy these images out for labelling.")
     else:
@@ -56,9 +58,9 @@ def after_evaluation(file: Path, report: Path | None) -> None:
     _advise(f"{look} the mistakes. {_typed('review', file)} shows what other thresholds would decide.")
 
 
-def after_explanation(file: Path) -> None:
-    update = _typed("update", file, "DATA", "-o", "NEW")
-    _advise(f"if the evidence lies on a fixture or the background, add images that vary it: {update}.")
+def after_explanation(model: Model, file: Path) -> None:
+    learn = _learn_from("DATA", model, file)
+    _advise(f"if the evidence lies on a fixture or the background, take images that vary it, and {learn}.")
 
 
 def after_review(file: Path) -> None:
@@ -74,6 +76,12 @@ def _use(model: Model, file: Path) -> str:
         return f"{_typed('detect', file, 'FOLDER')} finds and measures objects."
     job = "inspects new parts" if model.inspects else "classifies new images"
     return f"{_typed('predict', file, 'FOLDER')} {job}."
+
+
+def _learn_from(data: object, model: Model, file: Path) -> str:
+    if model.detects or get_method(model.method).update is None:
+        return "train again on the old and new images together"
+    return f"run {_typed('update', file, data, '-o', 'NEW')}"
 
 
 def _watch(file: Path) -> str:

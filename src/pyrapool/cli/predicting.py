@@ -59,4 +59,4 @@ def predict(
             yield cells(model, sample, result) | {"vote": voting(sample, result) or ""}
 
     write_table(output, columns(model, samples, scores) + ["vote"] * bool(vote), rows())
-    next_steps.after_prediction(model_file, sort_into, bool(pick))
+    next_steps.after_prediction(model, model_file, sort_into, bool(pick))
