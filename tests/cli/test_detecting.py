@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 
 from pyrapool import Region, load
 from pyrapool.core.detection import Detection
-from pyrapool.core.predictor import Output
+from pyrapool.core.predictor import Output, Scores
 from pyrapool.core.run import Progress, Run
 from pyrapool.data import rasterise, read_dataset
 from pyrapool.data.layouts.exports import coco as reader
@@ -129,7 +129,7 @@ def test_an_excused_finding_is_left_out_of_the_overview_at_its_own_scale(untaugh
     fine[24:27, 24:27] = coarse[1:4, 1:4] = 9
 
     def fails():
-        output = Output(None, {}, fine, (pit,), (fine, coarse))
+        output = Output(Scores(np.zeros((1, 3)), None), {}, fine, (pit,), (fine, coarse))
         return judge_findings(model, output, Region(0, 0, 320, 320), 5.0)[1] > 0
 
     assert not fails()
@@ -137,6 +137,34 @@ def test_an_excused_finding_is_left_out_of_the_overview_at_its_own_scale(untaugh
     assert fails()
     fine[30, 30], coarse[6, 6] = 0, 9
     assert fails()
+
+
+def test_a_defect_that_is_joined_to_an_allowed_one_is_not_excused_with_it(untaught_detectors):
+    pit = Detection(1, 1.0, (10, 10, 30, 30), np.ones((20, 20), bool))
+
+    def fails(crack_peak, *rules):
+        model = untaught_detectors[1].with_policy(rules=(Rule("pit", max_count=1), *rules))
+        output = Output(Scores(np.array([[crack_peak, 3.0]]), None), {}, detections=(pit,))
+        (finding,), score = judge_findings(model, output, Region(0, 0, 96, 48), None)
+        assert finding.excused == (score < 0)
+        return score > 0
+
+    assert (fails(-1), fails(1), fails(1, Rule("crack", max_count=None))) == (False, True, False)
+
+
+def test_a_detector_that_nothing_has_validated_passes_no_part(detectors, surface):
+    classifier = load(detectors[1])
+    model, images = classifier.model_, [surface(1), surface(1, crack=[CRACK])]
+    model = replace(model, validation=replace(model.validation, ood_scores=np.zeros(0)))
+    for figures, verdict in ((model.detection.figures, "pass"), (None, "review")):
+        classifier.model_ = replace(model, detection=replace(model.detection, figures=figures))
+        assert [each.verdict for each in classifier.classify(images)] == [verdict, "fail"]
+
+
+def test_no_command_advises_to_update_a_detector(detectors, pyrapool):
+    for command in (["predict", "--sort-into", "sorted"], ["explain", "-o", "maps"]):
+        advice = pyrapool(command[0], detectors[0], "in/pit.png", *command[1:])[2].splitlines()[-1]
+        assert ("train again" in advice, "update" in advice) == (True, False)
 
 
 def test_a_held_out_good_part_with_a_finding_is_a_false_reject(untaught_detectors):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,7 +37,8 @@ def judge_findings(
     """
     candidates, least, scale = output.detections or (), model.min_confidence, model.policy.mm_per_pixel
     named = [measure(each, model.classes, scale) for each in candidates if each.confidence >= least]
-    findings = apply_rules(named, model.policy.rules, region)
+    rules = () if _may_hide_a_class(model, output, named) else model.policy.rules
+    findings = apply_rules(named, rules, region)
     counted = [each.confidence for each in findings if not each.excused]
     weak = [each.confidence for each in candidates if each.confidence < least]
     score = finding_score(max(counted or weak or [0]), least)
@@ -50,6 +53,16 @@ def judge_findings(
         unnamed = anomaly_detections(anomalies, region, model.anomaly_scale, bank_score)
         findings += [measure(each, model.classes, scale, rough=True) for each in unnamed]
     return tuple(sorted(findings, key=lambda each: -each.confidence)), max(score, bank_score)
+
+
+def _may_hide_a_class(model: Model, output: Output, findings: Sequence[Finding]) -> bool:
+    """Tells whether the detector sees a class that no finding has, and that the rules limit.
+
+    Defects that touch are one mask with one label, so a crack could pass as part of an allowed stain.
+    """
+    unlimited = {rule.label for rule in model.policy.rules if rule.max_count is None}
+    seen = set(compress(model.classes, output.scores.classes[0] > 0))
+    return bool(seen - unlimited - {each.label for each in findings})
 
 
 def finding_score(confidence: float, min_confidence: float) -> float:
