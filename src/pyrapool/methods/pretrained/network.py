@@ -203,7 +203,8 @@ class PretrainedNetwork(nn.Module):
         """Returns the maps of one tile, and `state` with that tile. It is the body of ONNX's loop."""
         middle, last = self.pooling.whitening(tile.tokens)
         instances = None if self.head is None else self.head.instances
-        classes = middle[:, :0] if instances is None else instances.maps(middle)
+        # A view, however empty, would keep the tokens of every tile alive.
+        classes = middle[:, :0].clone() if instances is None else instances.maps(middle)
         anomaly, worst = torch.zeros_like(middle[:, 0]), state.worst
         if self.detector is not None and worst is not None:
             anomaly = self.detector(tile.tokens, left_out, mapper)
