@@ -1,6 +1,6 @@
 """Finding, counting and measuring, with default settings. An interrupted run resumes.
 
-python -m benchmarks.detection boxes counts masks cracks cost all-neu
+python -m benchmarks.detection boxes counts masks cracks cost pitting all-neu
 """
 
 import time
@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import cracks
 from benchmarks.coco_reference import coco_precisions
 from benchmarks.harness import SCRATCH, Row, Store, print_table, run_parts
-from benchmarks.probes import digest
+from benchmarks.probes import Probe, digest, of_source
 from benchmarks.store import mark
 from benchmarks.timing import cold_cache, run_module, timed
 from pyrapool import Annotation, Classifier, Sample, load
@@ -29,9 +29,11 @@ from pyrapool.inference.model import Model
 from pyrapool.methods.pretrained.detection.fitting import STEPS
 from pyrapool.methods.pretrained.settings import PretrainedSettings
 from pyrapool.storage.cache import FeatureCache
+from pyrapool.validation.detection import choose_min_confidence
 from pyrapool.validation.detection_metrics import detection_figures, mask_iou
 
-BOX_TASKS, SPLITS = ("find-neu", "find-cells", "find-pitting"), (0, 1)
+# Each task has the splits 0 and 1.
+BOX_TASKS, SPLITS = ("find-neu", "find-cells"), (0,)
 CRACK_TRAINING, CRACK_TESTS = range(10), range(100, 140)
 # The large image repeats a square of one tile's side, so that the backbone's tokens come from the cache.
 PERIOD, REPEATS = 336, 30
@@ -117,12 +119,12 @@ def counted_exactly(found: Sequence[Sequence[Detection]], truths: Sequence[Groun
     return np.mean([count(some) == count(truth.objects) for some, truth in zip(found, truths, strict=True)])
 
 
-def results_of(task: Path, store: Store) -> list[Row]:
+def results_of(task: Path, store: Store, probe: Probe = of_detector) -> list[Row]:
     def measure(split: int) -> Row:
         tests = read(task / f"test-{split}.csv").samples
         return score(f"{task.name}-{split}", read(task / f"train-{split}.csv"), tests)
 
-    return [timed(store, {"task": task.name, "split": k}, partial(measure, k), of_detector) for k in SPLITS]
+    return [timed(store, {"task": task.name, "split": k}, partial(measure, k), probe) for k in SPLITS]
 
 
 def cell(results: Sequence[Row], *keys: str, digits: int = 1) -> str:
@@ -154,6 +156,10 @@ def boxes(suite: Path, store: Store) -> None:
     print_boxes({f"`{task}`": results_of(suite / task, store) for task in BOX_TASKS})
 
 
+def pitting(suite: Path, store: Store) -> None:
+    print_boxes({"`find-pitting`": results_of(suite / "find-pitting", store)})
+
+
 def counts(suite: Path, store: Store) -> None:
     results = results_of(suite / "find-cells", store)
     rows = [
@@ -163,7 +169,11 @@ def counts(suite: Path, store: Store) -> None:
 
 
 def masks(suite: Path, store: Store) -> None:
-    columns, results = ["IoU", "held-out IoU", "good with a finding"], results_of(suite / "mask-tiles", store)
+    # These figures turn on the minimum confidence, which the probe's few images do not exercise.
+    results = results_of(
+        suite / "mask-tiles", store, lambda: of_detector() | of_source(choose_min_confidence)
+    )
+    columns = ["IoU", "held-out IoU", "good with a finding"]
     row = [*(cell(results, key) for key in columns), cell(results, "seconds", digits=0)]
     print_table(["task", *columns, "seconds"], [["`mask-tiles`", *row]])
 
@@ -245,4 +255,4 @@ def large_image(model: Model, file: Path) -> Row:
 
 if __name__ == "__main__":
     parts = {"boxes": boxes, "counts": counts, "masks": masks, "cracks": drawn_cracks, "cost": cost}
-    run_parts(__doc__, "detection", parts | {"all-neu": all_neu})
+    run_parts(__doc__, "detection", parts | {"pitting": pitting, "all-neu": all_neu})
