@@ -88,12 +88,14 @@ class Fit(NamedTuple):
         final_scale: where the folds tune weights of their own, and so score on other scales than `predictor`:
             samples x classes, out-of-fold under its weights. They serve its calibration, not an estimate.
         detection: the held-out figures of a predictor that was trained to detect.
+        finding_scores: for such a predictor, each sample's, as `Inspection` has them.
     """
 
     predictor: Predictor
     held_out: Scores
     final_scale: np.ndarray | None = None
     detection: DetectionValidation | None = None
+    finding_scores: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

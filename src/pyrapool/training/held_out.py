@@ -97,7 +97,7 @@ def validate(
     old, inspection, evidence = len(held) - len(checked.rows), None, np.full(len(held), np.nan)
     if task.good is not None and final.anomaly is not None:
         outliers, is_good = fit.predictor.outliers, targets.signs[:, task.good] > 0
-        found = np.delete(scores, task.good, axis=1).max(axis=1) if task.detect else None
+        found = fit.finding_scores
         inspection, evidence = fit_inspection(final, scores, task.good, is_good, outliers, groups, found)
         logits = inspection.fusion.favour_good(logits, np.nan_to_num(evidence, nan=np.inf))
         ood_scores = np.nan_to_num(final.foreign, nan=-1)

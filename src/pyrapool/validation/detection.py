@@ -49,7 +49,12 @@ def choose_min_confidence(found: Sequence[Sequence[Detection]], truths: Sequence
 
     Of thresholds that are nearly as good, it is the middle one, which leaves a margin on both sides.
     """
-    matches = np.concatenate([match(*pair, ROUGH_IOU) for pair in zip(found, truths, strict=True)])
+    # A crack may be found in pieces. One of them matches it, and the others are no false findings.
+    lenient = [
+        t._replace(ignored=(*t.ignored, *(each for each in t.objects if each.mask is not None)))
+        for t in truths
+    ]
+    matches = np.concatenate([match(*pair, ROUGH_IOU) for pair in zip(found, lenient, strict=True)])
     confidences = np.array([each.confidence for image in found for each in image])
     thresholds = np.linspace(0.05, 0.95, 91)
     hits, false = (

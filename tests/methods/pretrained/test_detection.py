@@ -154,3 +154,28 @@ def test_the_minimum_confidence_keeps_findings_off_good_images():
     truths = [GroundTruth((Detection(0, 1, box),))] * 5
     assert choose_min_confidence(found[:5], truths) < 0.3
     assert 0.4 < choose_min_confidence(found, [*truths, GroundTruth()]) < 0.7
+
+
+def test_a_speck_beside_an_object_is_dropped_and_a_lone_one_is_not():
+    mask, confidences = np.zeros((42, 140), bool), np.full((1, 3, 10), 0.6)
+    mask[20:23, 5:40] = mask[26, 20] = mask[18, 43:45] = mask[20, 120] = True
+    confidences[0, 1, 3] = 0.9
+    found = {each.box: each.confidence for each in decode_masks(confidences, mask, 0.05)}
+    assert found == {(5, 20, 40, 23): 0.9, (120, 20, 121, 21): 0.6}
+
+
+def test_the_pieces_of_a_crack_do_not_raise_the_minimum_confidence():
+    def piece(confidence, left, right):
+        return Detection(0, confidence, (left, 0, right, 3), np.ones((3, right - left), bool))
+
+    found = [[piece(0.95, 0, 50), piece(0.7, 60, 70), piece(0.7, 80, 90)]]
+    assert choose_min_confidence(found, [GroundTruth((piece(1, 0, 100),))]) < 0.7
+
+
+def test_a_held_out_defect_counts_as_found_only_with_a_finding(tiny, monkeypatch):
+    monkeypatch.setattr("pyrapool.methods.pretrained.detection.locator.decode_masks", lambda *_: [])
+    monkeypatch.setattr("pyrapool.methods.pretrained.detection.training.PRIOR_SCORE", 4.0)
+    quick = QUICK | {"detection_views": 0, "detection_steps": 1, "bank_size": 64}
+    with pytest.warns(UserWarning):
+        model = Classifier(**tiny, **quick).fit(*marked(3, 0, masks=True, good=2)).model_
+    assert (model.inspection.finding_scores < 0).tolist() == [True] * 5

@@ -1,6 +1,9 @@
 """The last step of detection: from the head's maps to a list of objects."""
 
+from dataclasses import replace
+
 import numpy as np
+from scipy.ndimage import maximum_filter
 from scipy.spatial import KDTree
 
 from pyrapool.core.boxes import box_areas, box_iou
@@ -8,6 +11,8 @@ from pyrapool.core.detection import Detection, connected_parts
 
 # A kept box moves to the weighted mean of the boxes that overlap it by more than this.
 VOTING_IOU = 0.5
+# A part of a mask that is smaller than this share of a cell is a speck.
+SPECK = 0.03
 
 
 def decode_boxes(confidences: np.ndarray, boxes: np.ndarray, floor: float, max_iou: float) -> list[Detection]:
@@ -40,13 +45,26 @@ def decode_masks(confidences: np.ndarray, mask: np.ndarray, floor: float) -> lis
     """Makes a detection of each connected part of an H x W mask.
 
     Its class is the one with the most confidence over its pixels, and its confidence the highest of that
-    class under it. `confidences` is K x h x w, over the same rectangle.
+    class under it. `confidences` is K x h x w, over the same rectangle. A speck in or next to a cell of a
+    larger object of its class has that object's confidence, and none of its own, so it is dropped.
     """
-    found, scale = [], np.divide(confidences.shape[1:], mask.shape)
+    found: list[Detection] = []
+    scale = np.divide(confidences.shape[1:], mask.shape)
+    specks, owners = {}, np.full(confidences.shape, -1, np.int32)
     for box, part in connected_parts(mask):
         rows, columns = ((np.argwhere(part) + np.array([box.ymin, box.xmin]) + 0.5) * scale).astype(int).T
         under = confidences[:, rows, columns]
         label = int(under.sum(axis=1).argmax())
         if (confidence := float(under[label].max())) >= floor:
+            if len(rows) * scale.prod() < SPECK:
+                specks[len(found)] = label, rows, columns
+            else:
+                owners[label, rows, columns] = len(found)
             found.append(Detection(label, confidence, box, part))
-    return found
+    owners, dropped = maximum_filter(owners, (1, 3, 3)), set()
+    for speck, cells in specks.items():
+        if (owner := owners[cells].max()) >= 0:
+            confidence = max(found[owner].confidence, found[speck].confidence)
+            found[owner] = replace(found[owner], confidence=confidence)
+            dropped.add(speck)
+    return [each for number, each in enumerate(found) if number not in dropped]

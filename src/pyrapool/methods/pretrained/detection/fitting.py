@@ -110,10 +110,14 @@ def add_detection_branch(
         list(scored.values()), [truths[row] for row in scored], len(task.classes), has_masks
     )
     threshold, scores = float(logit(validation.min_confidence)), np.full(shown.shape, np.nan)
-    for row, (_, peaks) in zip(rows, found, strict=True):
+    finding_scores = np.full(len(shown), np.nan)
+    for row, (detections, peaks) in zip(rows, found, strict=True):
         scores[row] = peaks - threshold * shown.any(axis=0)
+        # A peak under which the mask is empty is no finding, and fails no part.
+        strongest = max((each.confidence for each in detections), default=0)
+        finding_scores[row] = logit(np.clip(strongest, 1e-4, 1 - 1e-4)) - threshold
     predictor = replace(predictor, locator=joined(trained, threshold))
-    return Fit(predictor, fit.held_out._replace(classes=scores), detection=validation)
+    return Fit(predictor, fit.held_out._replace(classes=scores), None, validation, finding_scores)
 
 
 def _train_heads(
