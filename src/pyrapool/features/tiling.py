@@ -3,7 +3,7 @@
 All is tensor arithmetic on (y, x) pairs, without branches, so that the ONNX graph runs this very code.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -153,12 +153,18 @@ def locate_tokens(plan: Plan, tile: Tile, rows: int, columns: int) -> Places:
     return Places(grid, centres.flip(1).float(), owned, owned & within(plan.first, plan.last))
 
 
-def arranged(pieces: Sequence[tuple[Tensor, Places]], plan: Plan) -> Tensor:
-    """Returns rows x columns x ..., from the N x ... values and the places of each of the plan's tiles."""
-    whole = pieces[0][0].new_empty(*plan.tokens.tolist(), *pieces[0][0].shape[1:])
-    for values, places in pieces:
-        whole[tuple(places.grid[places.owned].T)] = values[places.owned]
-    return whole
+def arranged(pieces: Iterable[tuple[Sequence[Tensor], Places]], plan: Plan) -> list[Tensor]:
+    """Returns maps of rows x columns x ..., given each tile's N x ... values of every map, and its places.
+
+    A tile's values are copied at once. Held to the end, they would lie between the backbone's large
+    temporary arrays on the heap, which could then not be used again.
+    """
+    maps: list[Tensor] = []
+    for parts, places in pieces:
+        maps = maps or [values.new_empty(*plan.tokens.tolist(), *values.shape[1:]) for values in parts]
+        for whole, values in zip(maps, parts, strict=True):
+            whole[tuple(places.grid[places.owned].T)] = values[places.owned]
+    return maps
 
 
 def _area(sides: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ image -> tiles -> tokens with positions -+-> class maps, pooled statistics -> cl
                                          +-> box or mask head -> detections
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from operator import call
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region
 from pyrapool.core.threads import Mapper, helper_thread
-from pyrapool.features.tiling import Plan, arranged
+from pyrapool.features.tiling import Places, Plan, arranged
 from pyrapool.features.tokens import TileTokens, TokenEncoder
 from pyrapool.methods.pretrained.anomaly import AnomalyDetector, WorstTokens
 from pyrapool.methods.pretrained.detection.locator import Located, Locator
@@ -170,16 +170,16 @@ class PretrainedNetwork(nn.Module):
         left_out: LeftOut | None = None,
     ) -> tuple[TokenMaps, Pooled, Scores | None]:
         """Runs `step` on each of the plan's tiles, from `state`, and then `finish`."""
-        pieces, places = [], []
-        with one_torch_thread(), helper_thread(one_torch_thread(), run.each > 1) as mapper:
+
+        def pieces(mapper: Mapper) -> Iterator[tuple[TokenMaps, Places]]:
+            nonlocal state
             for tile in tiles:
                 piece, state = self.step(state, tile, plan, left_out, mapper)
-                pieces.append(piece)
-                places.append(tile.places)
-            maps = [
-                arranged(list(zip(parts, places, strict=True)), plan) for parts in zip(*pieces, strict=True)
-            ]
-            return TokenMaps(*maps), *self.finish(state, torch.tensor(region), mapper)
+                yield piece, tile.places
+
+        with one_torch_thread(), helper_thread(one_torch_thread(), run.each > 1) as mapper:
+            maps = TokenMaps(*arranged(pieces(mapper), plan))
+            return maps, *self.finish(state, torch.tensor(region), mapper)
 
     def locate(self, maps: TokenMaps, image: np.ndarray, region: Region, run: Run) -> Located | None:
         """Finds the objects, given the arguments and the maps of `forward`; `None` without that branch."""
@@ -203,8 +203,7 @@ class PretrainedNetwork(nn.Module):
         """Returns the maps of one tile, and `state` with that tile. It is the body of ONNX's loop."""
         middle, last = self.pooling.whitening(tile.tokens)
         instances = None if self.head is None else self.head.instances
-        # A view, however empty, would keep the tokens of every tile alive.
-        classes = middle[:, :0].clone() if instances is None else instances.maps(middle)
+        classes = middle[:, :0] if instances is None else instances.maps(middle)
         anomaly, worst = torch.zeros_like(middle[:, 0]), state.worst
         if self.detector is not None and worst is not None:
             anomaly = self.detector(tile.tokens, left_out, mapper)

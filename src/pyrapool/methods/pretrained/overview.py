@@ -43,8 +43,8 @@ class Overview(nn.Module):
             for tile in encoder.tiles(image, plan, run):
                 values = detector(tile.tokens, held_out)
                 worst = detector.merge(worst, values, tile.tokens, tile.places.inside)
-                pieces.append((values, tile.places))
-            return arranged(pieces, plan) + self.offset, worst
+                pieces.append(([values], tile.places))
+            return arranged(pieces, plan)[0] + self.offset, worst
 
 
 def overview_tiling(tiling: Tiling, sizes: np.ndarray) -> Tiling | None:

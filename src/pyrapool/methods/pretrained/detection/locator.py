@@ -134,7 +134,7 @@ class Locator(nn.Module):
         with one_torch_thread():
             if embedded is None:
                 tiles = encoder.tiles(image, plan, run)
-                embedded = arranged([(self.embed(tile.tokens).half(), tile.places) for tile in tiles], plan)
+                (embedded,) = arranged((([self.embed(t.tokens).half()], t.places) for t in tiles), plan)
             scores, shapes = self._by_blocks(encoder, region.cut(image), plan, embedded, run)
             confidences, class_scores = scores.sigmoid(), self.class_scores(scores)
         if self.has_masks:
