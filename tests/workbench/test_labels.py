@@ -81,6 +81,13 @@ def test_a_spreadsheets_edit_is_taken_up_and_what_it_drops_is_kept(open_session,
     assert "b.png. The table as it was before is kept as" in session.notices[0]
 
 
+def test_the_users_cells_in_a_row_without_a_label_are_kept(open_session, few, give):
+    (few / "pyrapool-labels.csv").write_text(typed := "path,label,Note\na.png,dent,\nb.png,,ask Q\n")
+    give(session := open_session(few), {"c.png": "pit"})
+    give(session, {"c.png": "dent"})
+    assert [copy.read_text() for copy in few.glob("*-earlier*.csv")] == [typed]
+
+
 @pytest.mark.parametrize(
     "broken", [b'path,label\n"a.png,dent\n', b"path,label\na.png,\xe9\n", b"path,kind\na,b\n"]
 )

@@ -75,6 +75,7 @@ class Labels:
         self._folder, self._notice, self._lock = folder, notice, RLock()
         self._content: bytes | None = None
         self._unreadable: bytes | None = None
+        self._with_own_cells: set[str] = set()
         self.refresh()
         self.setup = self._completed(self.setup)
 
@@ -142,8 +143,16 @@ class Labels:
     def _write(self, table: Table) -> None:
         content = write_table(table, self.path, self._folder)
         if content != _read_if_there(self.path):
+            # `train` refuses a row with no label, so it goes, and the user's own cells would go with it.
+            if dropped := sorted(self._with_own_cells - table.marks.keys()):
+                self._keep_copy(f"With no label, {examples(dropped)} can have no row in {self.path.name}.")
             write_atomically(self.path, content)
         self.table, self._content = table, content
+        self._with_own_cells = table.with_own_cells() & table.marks.keys()
+
+    def _keep_copy(self, cause: str) -> None:
+        copy = write_beside_others(self.path.with_stem(f"{self.path.stem}-earlier"), self._content or b"")
+        self._notice(f"{cause} The table as it was before is kept as {copy.name}.")
 
     def _take(self, table: Table, content: bytes) -> None:
         """A spreadsheet that was left open saves an old state, so what it drops is kept in a copy."""
@@ -152,15 +161,14 @@ class Labels:
         ]
         if lost and self._content is not None:
             try:
-                copy = write_beside_others(self.path.with_stem(f"{self.path.stem}-earlier"), self._content)
+                self._keep_copy(
+                    f"Another program has changed or removed the labels of {counted(len(lost), 'image')} in "
+                    f"{self.path.name}: {examples(lost)}."
+                )
             except PyrapoolError:
                 self._unreadable = None  # It is tried again once there is room.
                 raise
-            self._notice(
-                f"Another program has changed or removed the labels of {counted(len(lost), 'image')} in "
-                f"{self.path.name}: {examples(lost)}. The table as it was before is kept as {copy.name}."
-            )
-        self.table, self._content = table, content
+        self.table, self._content, self._with_own_cells = table, content, table.with_own_cells()
         with suppress(DataError, ValidationError):
             self.setup = Setup.model_validate_json(_read_if_there(self.path.with_name(SETUP_FILE)) or "")
         self.setup = self._completed(self.setup)

@@ -49,6 +49,14 @@ class Table:
     marks: Marks = field(default_factory=dict)
     others: dict[str, dict[Region | None, dict[str, str]]] = field(default_factory=dict)
 
+    def with_own_cells(self) -> set[str]:
+        """Names the images that have something in a column of the user's own."""
+        return {
+            name
+            for name, rows in self.others.items()
+            if any(cells.keys() - {"group", "split"} for cells in rows.values())
+        }
+
 
 def read_table(path: Path, folder: Folder) -> Table:
     """Reads the table, also as a spreadsheet has saved it. A row whose label was emptied gives no mark.
