@@ -156,7 +156,8 @@ def test_a_detector_that_nothing_has_validated_passes_no_part(detectors, surface
     classifier = load(detectors[1])
     model, images = classifier.model_, [surface(1), surface(1, crack=[CRACK])]
     model = replace(model, validation=replace(model.validation, ood_scores=np.zeros(0)))
-    for figures, verdict in ((model.detection.figures, "pass"), (None, "review")):
+    blind = replace(model.detection.figures, recall=0.0)
+    for figures, verdict in ((model.detection.figures, "pass"), (None, "review"), (blind, "review")):
         classifier.model_ = replace(model, detection=replace(model.detection, figures=figures))
         assert [each.verdict for each in classifier.classify(images)] == [verdict, "fail"]
 

@@ -257,7 +257,7 @@ class Model:
             if not self.inspects and defect_score > 0:
                 # Without a memory bank, the defect itself may be what makes the image unknown.
                 unjudged = has_more_pages or distrusted
-            elif not self.inspects and self.detection_figures is None:
+            elif not self.inspects and not (self.detection_figures and self.detection_figures.recall):
                 unjudged = True  # Nothing shows that this detector would have found a defect.
         if defect_score is not None:
             code = verdict_codes(defect_score, unjudged)
