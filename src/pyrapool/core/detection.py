@@ -44,6 +44,12 @@ def boxes_of(detections: Sequence[Detection]) -> np.ndarray:
     return np.array([each.box for each in detections], float).reshape(-1, 4)
 
 
+def mean_width(mask: np.ndarray) -> float:
+    """Returns twice the area of an H x W mask over its perimeter, which is the width of a long thin shape."""
+    padded = np.pad(mask, 1)
+    return 2 * np.count_nonzero(mask) / sum(np.count_nonzero(np.diff(padded, axis=axis)) for axis in (0, 1))
+
+
 def connected_parts(mask: np.ndarray) -> Iterator[tuple[Region, np.ndarray]]:
     """Yields the box of each 8-connected part of an H x W mask, and which pixels of that box it covers."""
     from scipy.ndimage import find_objects, label

@@ -5,6 +5,8 @@ from scipy.ndimage import label
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
+from pyrapool.core.detection import mean_width
+
 # Steps between pixels overstate a slanted line by up to 8%, so a path is measured in chords of this many.
 CHORD = 6
 # Thinning takes a pass over the whole mask for each pixel of thickness. So a mask is first reduced until it
@@ -30,9 +32,7 @@ def shape_length(mask: np.ndarray) -> float:
     area, (short, long) = np.count_nonzero(mask), _rectangle_sides(mask)
     if area >= SOLID * short * long:
         return long
-    padded = np.pad(mask, 1)
-    perimeter = sum(np.count_nonzero(np.diff(padded, axis=axis)) for axis in (0, 1))
-    factor = max(int(2 * area / perimeter / THICKNESS), int(np.ceil((mask.size / MAX_PIXELS) ** 0.5)))
+    factor = max(int(mean_width(mask) / THICKNESS), int(np.ceil((mask.size / MAX_PIXELS) ** 0.5)))
     path = factor * _longest_paths(skeletonize(reduced(mask, factor)))
     # A skeleton stops half a width short of each end: length = path + width, and area = length x width.
     return max(float(path + np.sqrt(path**2 + 4 * area)) / 2, long)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyrapool.core.annotation import AnnotatedImage, Annotation, Polygons
+from pyrapool.core.boxes import box_iou
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
 from pyrapool.data.decoding import decode_bytes
@@ -142,8 +143,4 @@ def _shapes_beside(image: Path, request: Request) -> list[Annotation]:
 
 
 def _iou(first: Region | None, second: Region) -> float:
-    if first is None:
-        return 0
-    width = max(0, min(first.xmax, second.xmax) - max(first.xmin, second.xmin))
-    height = max(0, min(first.ymax, second.ymax) - max(first.ymin, second.ymin))
-    return width * height / max(1, first.width * first.height + second.width * second.height - width * height)
+    return 0 if first is None else float(box_iou(np.array(first), np.array(second)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyrapool.core.detection import Detection, GroundTruth
+from pyrapool.core.detection import Detection, GroundTruth, mean_width
 from pyrapool.features.tiling import Tiling
 
 # The side, in tokens, that small objects are to keep. A mask needs less, as it is refined on the pixels.
@@ -30,9 +30,5 @@ def detection_tiling(tiling: Tiling, truths: Sequence[GroundTruth]) -> Tiling:
 def _side(each: Detection) -> float:
     """The side of a square as large as its box; less for a thin object, such as a crack."""
     sides = np.subtract(each.box[2:], each.box[:2])
-    width = sides.min()
-    if each.mask is not None:
-        padded = np.pad(each.mask, 1)
-        perimeter = sum(np.count_nonzero(np.diff(padded, axis=axis)) for axis in (0, 1))
-        width = 2 * np.count_nonzero(padded) / perimeter
+    width = sides.min() if each.mask is None else mean_width(each.mask)
     return float(min(sides.prod() ** 0.5, WIDTHS * width))
