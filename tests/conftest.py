@@ -195,7 +195,10 @@ def detectors(untaught_detectors, monkeypatch, tmp_path):
     monkeypatch.setattr(Pretrained, "infer", exactly)
     paths = tmp_path / "bank.pyra", tmp_path / "no-bank.pyra"
     for model, path in zip(untaught_detectors, paths, strict=True):
-        save_model(replace(model, detection=replace(model.detection, min_confidence=0.5)), path)
+        figures = replace(model.detection.figures, recall=1.0)
+        save_model(
+            replace(model, detection=replace(model.detection, min_confidence=0.5, figures=figures)), path
+        )
     return paths
 
 
