@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-floors wheel
+.PHONY: install demo test lint unit-tests test-slow test-floors wheel
 
 install: $(VENV)/installed
 
@@ -14,12 +14,22 @@ $(VENV)/installed: pyproject.toml constraints.txt
 demo: install
 	$(BIN)/pyrapool demo
 
+# Side by side, since mypy alone would leave a core idle.
 test: install
+	$(MAKE) --jobs 2 lint unit-tests
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+
+unit-tests: install
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile -m "not slow"
+
+# Compilations and exports that take half a minute each, and that other tests cover in part.
+test-slow: install
+	$(BIN)/pytest -q --numprocesses 2 -m slow
 
 # The tests again, in an environment of their own, on the lowest versions that pyproject.toml allows.
 test-floors:

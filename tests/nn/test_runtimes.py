@@ -50,6 +50,7 @@ def test_one_graph_serves_every_size():
         compiled = torch.compiler.set_stance("fail_on_recompile")(compiled)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_compiled_code_gives_the_same_values_and_gradients():
@@ -72,6 +73,7 @@ def test_autocast_stays_close_to_single_precision():
     assert torch.cosine_similarity(*gradients, dim=0) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("build", "padded"), [(EveryLayer, True), (lambda: PyramidPooling([(1, 3)]), False)], ids=["all", "bare"]
