@@ -10,6 +10,7 @@ from pyrapool import __version__
 from pyrapool.cli.help import SectionedCommands
 from pyrapool.cli.options import (
     Boxes,
+    Channels,
     Data,
     Device,
     FalseAlarms,
@@ -23,6 +24,7 @@ from pyrapool.cli.options import (
     MissedDefects,
     ModelFile,
     NewModel,
+    Projection,
     Report,
     ReviewBelow,
     Scheduler,
@@ -103,10 +105,8 @@ def train(
     images: Images = None,
     boxes: Boxes = False,
     label_from: LabelFrom = None,
-    channels: Annotated[str | None, typer.Option(metavar="1,2,4", help="Of a microscope's TIFF.")] = None,
-    projection: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of a z-stack: max, mean or middle.")
-    ] = None,
+    channels: Channels = None,
+    projection: Projection = None,
     ignore: Annotated[
         Path | None,
         typer.Option(metavar="MASK", help="An image that is white where nothing is to be inspected."),
@@ -172,10 +172,8 @@ def workbench(
     ] = None,
     images: Images = None,
     label_from: LabelFrom = None,
-    channels: Annotated[str | None, typer.Option(metavar="1,2,4", help="Of a microscope's TIFF.")] = None,
-    projection: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of a z-stack: max, mean or middle.")
-    ] = None,
+    channels: Channels = None,
+    projection: Projection = None,
     threads: Threads = None,
     device: Device = "auto",
 ) -> None:

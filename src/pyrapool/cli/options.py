@@ -25,6 +25,8 @@ GroupBy = Annotated[
 LabelFrom = Annotated[
     str | None, typer.Option(metavar="NAME", help="The attribute, question or column that is the label.")
 ]
+Channels = Annotated[str | None, typer.Option(metavar="1,2,4", help="Of a microscope's TIFF.")]
+Projection = Annotated[str | None, typer.Option(metavar="NAME", help="Of a z-stack: max, mean or middle.")]
 Skip = Annotated[bool, typer.Option("--skip-unreadable", help="Go on without images that cannot be read.")]
 Stride = Annotated[int, typer.Option(min=1, metavar="N", help="Of a video, take every Nth frame.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="[default: every core]")]
