@@ -125,7 +125,7 @@ def show_classes(model: Model) -> None:
         show_table(["class", "images", "held-out AP" if model.multilabel else "held-out recall"], rows)
 
 
-def show_assessment(assessment: Assessment, details: bool = True) -> None:
+def show_assessment(assessment: Assessment) -> None:
     """Prints the figures of a test set."""
     result, decisions = assessment.figures, assessment.decisions
     if decisions:
@@ -159,8 +159,7 @@ def show_assessment(assessment: Assessment, details: bool = True) -> None:
     for name, count in result.unseen.items():
         fate = "counted as defects" if decisions else "left out of the figures"
         say(f"Unseen in training, and {fate}: '{name}' ({counted(count, 'image')})", style="yellow")
-    if details:
-        show_details(assessment)
+    show_details(assessment)
 
 
 def show_details(assessment: Assessment) -> None:

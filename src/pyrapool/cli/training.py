@@ -49,7 +49,6 @@ def train(
     data: Reading,
     output: Path,
     report: Path | None = None,
-    brief: bool = False,
     advise: bool = True,
     unlabelled: Sequence[str] = (),
     **options: Any,
@@ -60,7 +59,6 @@ def train(
         data: the labelled images.
         output: the model file to write.
         report: the page to write, if any.
-        brief: leave out the tables of the test part.
         advise: end with what to do next.
         unlabelled: images, videos, folders or tables of more images to learn from.
         **options: the classifier's own.
@@ -100,7 +98,7 @@ def train(
     assessment = evaluate(model, tests, run) if tests else held_out
     if assessment and tests:
         say(f"\nOn the part '{part}', which it did not learn from:")
-        show_assessment(assessment, details=not brief)
+        show_assessment(assessment)
     elif model.detection:
         show_detection_classes(model)
     elif assessment:
@@ -109,8 +107,7 @@ def train(
         write_report(assessment, report, f"{output.name} on {data.path.resolve().name}", run)
     elif report:
         run.progress.notice(f"{report} is not written, since no image could be held out.")
-    if not brief:
-        show_cycle_time(model, run)
+    show_cycle_time(model, run)
     if advise:
         next_steps.after_training(model, output, assessment)
 
