@@ -28,7 +28,6 @@ from pyrapool.data import (
 )
 from pyrapool.data.ignoring import as_mask
 from pyrapool.data.inputs import whole_images
-from pyrapool.data.names import is_good
 from pyrapool.data.objects import detection_samples, has_objects
 from pyrapool.inference.model import Model
 from pyrapool.inference.policy import Policy
@@ -218,8 +217,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Gives the share of images whose labels are all right. `X` and `y` take any form that `fit` does."""
         check_is_fitted(self, "model_")
-        detects = self.model_.detection is not None
-        samples, _, _ = self._labelled(X, y, None, self.model_, "test", detects)
+        samples, _, _ = self._labelled(X, y, None, self.model_, "test", self.model_.detects)
         right = [
             set(prediction.labels) - set(sample.ignored) == set(sample.labels) - set(sample.ignored)
             for prediction, sample in zip(self.classify(samples), samples, strict=True)
@@ -423,12 +421,12 @@ def load(path: AnyPath) -> Classifier:
         "channels": view.channels or None,
         "projection": view.projection,
         "ignore": view.hidden,
-        "detect": model.detection is not None,
+        "detect": model.detects,
     }
     options |= (
         {name: value for name, value in vars(model.policy).items() if name not in ("mm_per_pixel", "rules")}
         | model.settings
-        | {"no_good": model.policy.good is None and any(map(is_good, model.classes))}
+        | {"no_good": model.no_good}
     )
     classifier = Classifier(model.method, seed=model.seed, **options)
     classifier.model_, classifier._files = model, files

@@ -8,7 +8,6 @@ from pyrapool.cli.figures import show_assessment
 from pyrapool.cli.reading import Reading
 from pyrapool.cli.terminal import say, show_table
 from pyrapool.core.run import Run
-from pyrapool.data.names import is_good
 from pyrapool.inference.rows import describe_sample
 from pyrapool.report import assessment as assessing
 from pyrapool.report.assessment import Assessment
@@ -37,9 +36,7 @@ def evaluate(
         old_model = old_model.with_policy(good=model.policy.good)
     if report:
         check_report_destination(report)
-    # A detector that was trained with --no-good has a class of objects that is named good.
-    no_good = model.policy.good is None and any(map(is_good, model.classes))
-    data = data._replace(good=model.policy.good, detect=model.detects, no_good=no_good)
+    data = data._replace(good=model.policy.good, detect=model.detects, no_good=model.no_good)
     dataset = data.read(part, run, adding=good is None)
     new = assessing.evaluate(model, dataset.samples, run, skip_unreadable)
     old = assessing.evaluate(old_model, new.samples, run) if old_model else None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def after_training(model: Model, file: Path, assessment: Assessment | None) -> None:
     """Asks for more images or for a test with defects, if the figures call for that."""
-    if model.detection:
+    if model.detects:
         step = _use(model, file)
     elif assessment is None or (assessment.chance_warning and assessment.chance_warning.unusable):
         step = "add images, and train again."
@@ -72,7 +72,7 @@ def after_info(model: Model, file: Path) -> None:
 
 
 def _use(model: Model, file: Path) -> str:
-    if model.detection:
+    if model.detects:
         return f"{_typed('detect', file, 'FOLDER')} finds and measures objects."
     job = "inspects new parts" if model.inspects else "classifies new images"
     return f"{_typed('predict', file, 'FOLDER')} {job}."

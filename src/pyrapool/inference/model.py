@@ -14,6 +14,7 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Decoded, Region, Sample
 from pyrapool.data.appearance import appearance
 from pyrapool.data.loading import load_decoded
+from pyrapool.data.names import is_good
 from pyrapool.features.intensity import IntensityRange
 from pyrapool.inference.acceptance import judge_findings
 from pyrapool.inference.policy import Policy
@@ -85,6 +86,11 @@ class Model:
     @property
     def good(self) -> int | None:
         return None if self.policy.good is None else self.classes.index(self.policy.good)
+
+    @property
+    def no_good(self) -> bool:
+        """Whether a class named good or ok is a plain one, as `--no-good` makes it."""
+        return self.policy.good is None and any(map(is_good, self.classes))
 
     @property
     def classifies(self) -> bool:

@@ -25,7 +25,7 @@ from pyrapool.validation.groups import exact_copies, group_with_earlier
 
 
 def check_updatable(model: Model) -> None:
-    if model.detection is not None:
+    if model.detects:
         raise SettingsError(
             "A model that was trained with --detect cannot be updated: its heads need every image's pixels. "
             "Run `train --detect` on the old and new images together."
