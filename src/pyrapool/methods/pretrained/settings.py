@@ -96,5 +96,5 @@ PRESETS: dict[str, dict[str, Any]] = {
         "bfloat16": True,
         "int8": True,
     },
-    "accurate": {"backbone": "facebook/dinov2-base", "prediction_views": True},
+    "accurate": {"backbone": "facebook/dinov2-base", "prediction_views": True, "bfloat16": True},
 }
