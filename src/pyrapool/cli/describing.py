@@ -10,6 +10,7 @@ from pyrapool.cli.cycle_time import show_cycle_time
 from pyrapool.cli.figures import show_classes, show_detection_classes, show_estimate, show_thresholds
 from pyrapool.cli.terminal import TerminalProgress, say, show_table
 from pyrapool.core.run import Run
+from pyrapool.core.settings import as_typed
 from pyrapool.inference.cycle_time import cycle_seconds
 from pyrapool.inference.model import Model
 from pyrapool.inference.rules_file import with_rules
@@ -36,7 +37,7 @@ def show_model(path: Path, as_json: bool, timed: Run | None) -> None:
     show_thresholds(model)
     planes = {key: summary[key] for key in ("channels", "projection") if summary[key]}
     show_table(
-        ["setting", "value"], [(key, _typed(value)) for key, value in (model.settings | planes).items()], 2
+        ["setting", "value"], [(key, as_typed(value)) for key, value in (model.settings | planes).items()], 2
     )
     if summary["learned"]:
         show_table(["chosen in training", "value"], summary["learned"].items(), 2)
@@ -83,13 +84,15 @@ def show_methods(name: str | None) -> None:
     fields = method.settings.model_fields
     show_table(
         ["setting", "default", "meaning"],
-        [(k, _typed(v), fields[k].description) for k, v in defaults.items()],
+        [(k, as_typed(v), fields[k].description) for k, v in defaults.items()],
         3,
     )
     changes = []
     for preset in method.presets:
         values = method.configure(preset, {}).model_dump(mode="json")
-        changes.append((preset, " ".join(f"{k}={_typed(v)}" for k, v in values.items() if v != defaults[k])))
+        changes.append(
+            (preset, " ".join(f"{k}={as_typed(v)}" for k, v in values.items() if v != defaults[k]))
+        )
     show_table(["preset", "differs from the defaults in"], changes, 2)
 
 
@@ -101,10 +104,3 @@ def _summary(model: Model) -> dict[str, Any]:
     detection = detection_json(model, model.detection_figures)
     review = [row._asdict() for row in table]
     return model.describe() | {"review": review, "held_out": held_out, "detection": detection}
-
-
-def _typed(value: Any) -> str:
-    """As it would be typed after `--set KEY=`."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(_typed, value))
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -45,6 +45,13 @@ GridSetting = Annotated[Grid, PlainValidator(_grid), PlainSerializer(str)]
 Grids = Annotated[tuple[GridSetting, ...], Field(min_length=1), Listed]
 
 
+def as_typed(value: Any) -> str:
+    """Returns a value as it would be typed after `--set KEY=`."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(as_typed, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
 def unknown_name(what: str, name: str, known: list[str]) -> SettingsError:
     """The error for a misspelt method, preset or setting, with the nearest valid name."""
     nearest = get_close_matches(name, known, n=1, cutoff=0.5)

@@ -13,6 +13,7 @@ from pyrapool.classifier import Classifier
 from pyrapool.core.errors import DataError, SettingsError
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
+from pyrapool.core.settings import as_typed
 from pyrapool.data import Dataset, held_out_part, read_dataset
 from pyrapool.data.messages import counted, examples
 from pyrapool.data.names import is_good
@@ -153,9 +154,6 @@ def _pool(folder: Folder, marks: Marks, wanted: bool | None, run: Run) -> list[S
 
 
 def _as_options(settings: dict[str, Any], folder: Folder) -> list[str]:
-    def typed(value: object) -> str:
-        return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-
-    options = [word for key, value in settings.items() for word in ("--set", f"{key}={typed(value)}")]
+    options = [word for key, value in settings.items() for word in ("--set", f"{key}={as_typed(value)}")]
     planes = folder.planes._asdict().items()
-    return options + [word for key, value in planes if value for word in (f"--{key}", typed(value))]
+    return options + [word for key, value in planes if value for word in (f"--{key}", as_typed(value))]
