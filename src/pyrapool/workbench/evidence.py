@@ -8,8 +8,8 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.inference.attribution import Explainer, check_class
 from pyrapool.inference.detecting import detect
+from pyrapool.inference.drawing import png
 from pyrapool.inference.model import Model
-from pyrapool.workbench.pictures import encoded
 
 MAP_SIDE = 768
 # Only the most confident findings are offered, since each is to be checked by eye.
@@ -22,10 +22,10 @@ def heat_map(model: Model, sample: Sample, run: Run, label: str | None) -> bytes
     explainer = Explainer(model, sample, run)
     found = explainer.anomaly_map() if label is None else explainer.class_map(model.classes.index(label))
     if found is None:
-        return encoded(Image.new("RGBA", (1, 1)), "PNG")
+        return png(Image.new("RGBA", (1, 1)))
     scale = MAP_SIDE / max(found.region.width, found.region.height)
     size = max(1, round(found.region.width * scale)), max(1, round(found.region.height * scale))
-    return encoded(found.overlay(found.region, size), "PNG")
+    return png(found.overlay(found.region, size))
 
 
 def findings(model: Model, sample: Sample, run: Run) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from pyrapool.core.sample import Region, Sample
 from pyrapool.data import load_sample
 from pyrapool.features.intensity import round_range
 from pyrapool.inference.attribution import photograph
+from pyrapool.inference.drawing import png
 from pyrapool.workbench.folder import Folder
 
 THUMBNAIL_SIDE = 320
@@ -33,7 +34,9 @@ class Pictures:
         def draw() -> bytes:
             with self._turns:
                 pixels, whole = load_sample(self._folder.sample(name))
-                return encoded(_shown(pixels, whole, THUMBNAIL_SIDE, _shades(pixels)), "JPEG", quality=88)
+                small = _shown(pixels, whole, THUMBNAIL_SIDE, _shades(pixels))
+                small.save(content := BytesIO(), "JPEG", quality=88)
+                return content.getvalue()
 
         return self._run.cache.fetch(self._folder.cache_key(name, ("thumbnail", THUMBNAIL_SIDE)), draw)
 
@@ -60,7 +63,7 @@ class Pictures:
             if contrast:
                 low, high = np.quantile(_some(region.cut(pixels)), (CLIPPED, 1 - CLIPPED)).tolist()
                 shades = (low, high) if high > low else shades
-            return encoded(_shown(pixels, region, side, shades), "PNG", compress_level=1)
+            return png(_shown(pixels, region, side, shades))
 
     def _load(self, name: str, region: Region) -> tuple[np.ndarray, Region]:
         sample = self._folder.sample(name)
@@ -89,9 +92,3 @@ def _shades(pixels: np.ndarray) -> tuple[float, float]:
 
 def _shown(pixels: np.ndarray, region: Region, side: int, shades: tuple[float, float]) -> Image.Image:
     return photograph(pixels, region, shades, side if max(region.width, region.height) > side else None)
-
-
-def encoded(image: Image.Image, kind: str, **options: Any) -> bytes:
-    """Gives the file of an image, in one of Pillow's formats."""
-    image.save(content := BytesIO(), kind, **options)
-    return content.getvalue()
