@@ -12,7 +12,7 @@ from pyrapool.core.errors import DataError
 from pyrapool.data import escape_cell
 from pyrapool.data.messages import counted, file_sha256
 from pyrapool.inference.rows import COMMON_COLUMNS
-from pyrapool.storage.atomic import check_destination, replacing, write_beside_others
+from pyrapool.storage.atomic import check_destination, keep_earlier, replacing
 from pyrapool.storage.cache import FeatureCache
 
 UNEDITED = b"a table of predictions"
@@ -80,5 +80,5 @@ def _keep_if_edited(table: Path) -> None:
         and table.stat().st_size
         and FeatureCache(writable=False).fetch(file_sha256(table).hex(), bytes) != UNEDITED
     ):
-        copy = write_beside_others(table.with_stem(f"{table.stem}-earlier"), table.read_bytes())
+        copy = keep_earlier(table, table.read_bytes())
         say(f"Note: {table} may have been edited, so it is kept as {copy}.", stderr=True, style="yellow")

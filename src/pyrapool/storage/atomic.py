@@ -56,6 +56,11 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.write(data)
 
 
+def keep_earlier(path: Path, data: bytes) -> Path:
+    """Keeps what `path` held before as `name-earlier`, and returns where."""
+    return write_beside_others(path.with_stem(f"{path.stem}-earlier"), data)
+
+
 def write_beside_others(path: Path, data: bytes) -> Path:
     """Writes to `path`, or to `name-2`, `name-3`... if that holds something else. Replaces nothing."""
     for number in count(1):

@@ -14,7 +14,7 @@ from pyrapool.data.layouts.sheets import check_cell
 from pyrapool.data.layouts.tables import WORKBENCH_TABLE
 from pyrapool.data.messages import Notify, counted, examples, open_regular, reading
 from pyrapool.data.names import is_good, natural_key, normal_name
-from pyrapool.storage.atomic import write_atomically, write_beside_others
+from pyrapool.storage.atomic import keep_earlier, write_atomically
 from pyrapool.storage.locking import sole_writer
 from pyrapool.workbench.folder import Folder
 from pyrapool.workbench.table import Mark, Marks, Table, read_table, write_table
@@ -151,7 +151,7 @@ class Labels:
         self._with_own_cells = table.with_own_cells() & table.marks.keys()
 
     def _keep_copy(self, cause: str) -> None:
-        copy = write_beside_others(self.path.with_stem(f"{self.path.stem}-earlier"), self._content or b"")
+        copy = keep_earlier(self.path, self._content or b"")
         self._notice(f"{cause} The table as it was before is kept as {copy.name}.")
 
     def _take(self, table: Table, content: bytes) -> None:
