@@ -51,10 +51,15 @@ class HeldOut:
         if caveat := threshold_caveat(model) or why_no_verdict(model):
             run.progress.notice(caveat)
         novelty = model.novelty(self.novelty, self.logits.argmax(axis=1))
-        scores = self.defect_scores - (model.defect_threshold or 0)
-        if model.detects and model.inspection is not None:
-            scores[~np.isnan(scores)] = model.inspection.defect_scores(model.defect_threshold or 0)
-        return replace(self, novelty=novelty, defect_scores=scores)
+        return replace(self.at_threshold_of(model), novelty=novelty)
+
+    def at_threshold_of(self, model: Model) -> "HeldOut":
+        """Gives the defect scores that `model`, which is this training's, would give under its policy."""
+        scores = self.defect_scores.copy()
+        if model.inspection is not None:
+            every, held = model.inspection.defect_scores(model.defect_threshold or 0), ~np.isnan(scores)
+            scores[held] = every[len(every) - held.sum() :]  # After an update, the earlier images come first.
+        return replace(self, defect_scores=scores)
 
 
 def validate(

@@ -65,10 +65,7 @@ class Scale(NamedTuple):
 
 def held_out_under(model: Model, samples: Sequence[Sample], held_out: HeldOut) -> Assessment | None:
     """Gives the cross-validation of a training as it would have been under the policy of `model`."""
-    scores = held_out.defect_scores.copy()
-    if model.inspection is not None:
-        scores[~np.isnan(scores)] = model.inspection.defect_scores(model.defect_threshold or 0)
-    return cross_validation(model, samples, replace(held_out, defect_scores=scores))
+    return cross_validation(model, samples, held_out.at_threshold_of(model))
 
 
 def tested_under(model: Model, tested: Assessment) -> Assessment:
