@@ -8,6 +8,10 @@ import numpy as np
 
 from pyrapool.core.sample import Region
 
+# Confidences are kept this far from 0 and 1, so that their log odds are finite. A finding that is exactly at
+# the minimum confidence has this score.
+MARGIN = 1e-4
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Detection:
@@ -57,3 +61,10 @@ def connected_parts(mask: np.ndarray) -> Iterator[tuple[Region, np.ndarray]]:
     numbers = label(mask, np.ones((3, 3)))[0]
     for number, (rows, columns) in enumerate(find_objects(numbers), 1):
         yield Region(columns.start, rows.start, columns.stop, rows.stop), numbers[rows, columns] == number
+
+
+def finding_score(confidence: float, min_confidence: float) -> float:
+    """Returns the log odds of a confidence less those of the minimum: above 0 just if it is a finding."""
+    chances = np.clip([confidence, min_confidence], MARGIN, 1 - MARGIN)
+    found, least = np.log(chances / (1 - chances)).tolist()
+    return max(found - least, MARGIN) if confidence >= min_confidence else min(found - least, -MARGIN)

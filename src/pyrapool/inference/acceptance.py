@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import TYPE_CHECKING
 
-import numpy as np
-from scipy.special import logit
-
+from pyrapool.core.detection import finding_score
 from pyrapool.core.predictor import Output
 from pyrapool.core.sample import Region
 from pyrapool.inference.findings import Finding, measure
@@ -17,10 +15,6 @@ from pyrapool.inference.rules import apply_rules, without_excused
 
 if TYPE_CHECKING:
     from pyrapool.inference.model import Model
-
-# Confidences are kept this far from 0 and 1, so that their log odds are finite. A finding that is exactly at
-# the minimum confidence has this score.
-MARGIN = 1e-4
 
 
 def judge_findings(
@@ -63,9 +57,3 @@ def _may_hide_a_class(model: Model, output: Output, findings: Sequence[Finding])
     unlimited = {rule.label for rule in model.policy.rules if rule.max_count is None}
     seen = set(compress(model.classes, output.scores.classes[0] > 0))
     return bool(seen - unlimited - {each.label for each in findings})
-
-
-def finding_score(confidence: float, min_confidence: float) -> float:
-    """Returns the log odds of a confidence less those of the minimum: above 0 just if it is a finding."""
-    found, least = logit(np.clip([confidence, min_confidence], MARGIN, 1 - MARGIN)).tolist()
-    return max(found - least, MARGIN) if confidence >= min_confidence else min(found - least, -MARGIN)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
-from pyrapool.core.detection import Detection, GroundTruth
+from pyrapool.core.detection import Detection, GroundTruth, finding_score
 from pyrapool.core.errors import DataError
 from pyrapool.core.rows import Shelf
 from pyrapool.core.run import Run, one_thread
@@ -115,7 +115,7 @@ def add_detection_branch(
         scores[row] = peaks - threshold * shown.any(axis=0)
         # A peak under which the mask is empty is no finding, and fails no part.
         strongest = max((each.confidence for each in detections), default=0)
-        finding_scores[row] = logit(np.clip(strongest, 1e-4, 1 - 1e-4)) - threshold
+        finding_scores[row] = finding_score(strongest, validation.min_confidence)
     predictor = replace(predictor, locator=joined(trained, threshold))
     return Fit(predictor, fit.held_out._replace(classes=scores), None, validation, finding_scores)
 
