@@ -1,6 +1,6 @@
 """A pretrained backbone's tokens as local descriptors, tile by tile."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -115,10 +115,7 @@ class TokenEncoder:
 
     def _resized(self, image: np.ndarray, tile: Tile) -> Tensor:
         (top, left), (bottom, right) = tile.start.tolist(), tile.stop.tolist()
-        # Unlike `from_numpy`, this takes a read-only array, of which a copy could be huge.
-        part = torch.from_dlpack(np.ascontiguousarray(np.atleast_3d(image[top:bottom, left:right])))
-        size = ((tile.high - tile.low) * self.tiling.patch).tolist()
-        return functional.interpolate(part[None].permute(0, 3, 1, 2), size, mode="bicubic", antialias=True)
+        return resampled(image[top:bottom, left:right], ((tile.high - tile.low) * self.tiling.patch).tolist())
 
     def _cached_tokens(self, pixels: Tensor, run: Run, helped: bool) -> Tensor:
         """Rounded to half precision whether or not they are cached, so that the cache changes no result."""
@@ -146,6 +143,13 @@ class TokenEncoder:
         with computing(), helper_thread(computing(), helped and shards > 1) as mapper:
             tokens = taps(pixels.to(device).expand(-1, 3, -1, -1), mapper)
         return torch.cat(tokens, dim=1).half().cpu().numpy().tobytes()
+
+
+def resampled(pixels: np.ndarray, size: Sequence[int], mode: str = "bicubic") -> Tensor:
+    """Resizes H x W or H x W x channels pixels to 1 x channels x `size`, with antialiasing."""
+    # Unlike `from_numpy`, this takes a read-only array, of which a copy could be huge.
+    planes = torch.from_dlpack(np.ascontiguousarray(np.atleast_3d(pixels), np.float32))
+    return functional.interpolate(planes[None].permute(0, 3, 1, 2), list(size), mode=mode, antialias=True)
 
 
 @contextmanager

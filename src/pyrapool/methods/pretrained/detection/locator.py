@@ -14,7 +14,7 @@ from pyrapool.core.predictor import Contributions
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region
 from pyrapool.features.tiling import Plan, Tiling, arranged
-from pyrapool.features.tokens import TokenEncoder
+from pyrapool.features.tokens import TokenEncoder, resampled
 from pyrapool.methods.pretrained.detection.decoding import decode_boxes, decode_masks
 from pyrapool.methods.pretrained.detection.head import (
     DILATIONS,
@@ -184,12 +184,6 @@ class Locator(nn.Module):
                 corner = block.low.flip(0).repeat(2)[:, None, None]
                 shapes[:, *own] = token_boxes(maps.shapes)[0, :, *within] + corner
         return scores, shapes
-
-
-def resampled(pixels: np.ndarray, size: Sequence[int], mode: str = "bicubic") -> Tensor:
-    """Resizes H x W or H x W x channels pixels as the encoder does, to 1 x channels x `size`."""
-    planes = torch.tensor(np.ascontiguousarray(np.atleast_3d(pixels)), dtype=torch.float32)
-    return functional.interpolate(planes.permute(2, 0, 1)[None], list(size), mode=mode, antialias=True)
 
 
 def _between(low: Tensor, high: Tensor) -> tuple[slice, slice]:

@@ -14,8 +14,7 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Region, Sample
 from pyrapool.data import load_sample
 from pyrapool.features.tiling import Tiling
-from pyrapool.features.tokens import TokenEncoder
-from pyrapool.methods.pretrained.detection.locator import resampled
+from pyrapool.features.tokens import TokenEncoder, resampled
 from pyrapool.methods.pretrained.whitening import Whitening
 from pyrapool.nn.devices import one_torch_thread
 
