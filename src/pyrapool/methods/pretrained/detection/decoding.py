@@ -25,8 +25,9 @@ def decode_boxes(confidences: np.ndarray, boxes: np.ndarray, floor: float, max_i
         max_iou: a box that overlaps a more confident one by more than this is dropped.
     """
     found, boxes = [], np.moveaxis(boxes, 0, -1).astype(float)
+    has_area = box_areas(boxes) > 0
     for label, plane in enumerate(confidences):
-        chosen = (plane >= floor) & (box_areas(boxes) > 0)
+        chosen = (plane >= floor) & has_area
         order = np.argsort(-plane[chosen], kind="stable")
         own, scores = boxes[chosen][order], plane[chosen][order]
         centres, free = (own[:, :2] + own[:, 2:]) / 2, np.ones(len(own), bool)

@@ -105,9 +105,9 @@ class Locator(nn.Module):
         """Reduces a tile's N x C tokens to what the heads need of them."""
         return tokens @ self.projection + (tokens.mean(0) @ self.context + self.offset)
 
-    def maps(self, embedded: Tensor, pixels: Tensor, patch: int) -> HeadMaps:
-        """Averages the heads' maps, given 1 x (heads x WIDTH) x h x w tokens and their scaled pixels."""
-        contrast = local_contrast(pixels, patch) if self.has_masks else None
+    def maps(self, embedded: Tensor, pixels: Tensor | None, patch: int) -> HeadMaps:
+        """Averages the heads' maps, given 1 x (heads x WIDTH) x h x w tokens and, for masks, their pixels."""
+        contrast = local_contrast(pixels, patch) if self.has_masks and pixels is not None else None
         each = [head(own, contrast) for head, own in zip(self.heads, embedded.split(WIDTH, 1), strict=True)]
         return HeadMaps(*(torch.stack(parts).mean(0) for parts in zip(*each, strict=True)))
 
@@ -166,7 +166,7 @@ class Locator(nn.Module):
             block = blocks.tile(plan, torch.tensor(number))
             pixels = image[_between(block.start, block.stop)]
             sides = ((block.high - block.low) * blocks.patch).tolist()
-            scaled = encoder.scaled(resampled(pixels, sides))
+            scaled = encoder.scaled(resampled(pixels, sides)) if self.has_masks else None
             maps = self.maps(
                 embedded[_between(block.low, block.high)].permute(2, 0, 1)[None].float(), scaled, blocks.patch
             )
