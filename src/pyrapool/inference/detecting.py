@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,13 +13,11 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Region, Sample
 from pyrapool.data.loading import load_decoded
 from pyrapool.inference.attribution import Explainer
+from pyrapool.inference.batches import Extra, examine_each
 from pyrapool.inference.findings import Finding, measure
 from pyrapool.inference.model import Model
-from pyrapool.inference.prediction import Caveats, Prediction
+from pyrapool.inference.prediction import Prediction
 from pyrapool.inference.rough import EVEN, anomaly_detections, class_detections
-from pyrapool.inference.verdicts import why_no_verdict
-
-Extra = TypeVar("Extra")
 
 
 class Searched(NamedTuple):
@@ -31,12 +30,6 @@ class Searched(NamedTuple):
     def findings(self) -> tuple[Finding, ...]:
         """The most confident first."""
         return self.prediction.findings or ()
-
-
-class _Job(NamedTuple, Generic[Extra]):
-    model: Model
-    min_confidence: float | None
-    then: Callable[[Model, Searched], Extra]
 
 
 def check_detectable(model: Model, min_confidence: float | None = None) -> None:
@@ -116,19 +109,15 @@ def detect_each(
     With it comes what `then` makes of the result, such as a drawing, on the worker that has the pixels.
     """
     check_detectable(model, min_confidence)
-    if why := why_no_verdict(model):
-        run.progress.inform(why)
-    caveats, job = Caveats(), _Job(model, min_confidence, then)
-    for result, sample in zip(run.spread(_attempt, job, samples, "Searching"), samples, strict=True):
-        if not isinstance(result, DataError):
-            caveats.add(sample, result[0])
-        yield result
-    caveats.announce(run)
+    yield from examine_each(model, samples, run, partial(_detected, min_confidence, then), "Searching")
 
 
-def _attempt(job: _Job[Extra], sample: Sample, run: Run) -> tuple[Prediction, Extra] | DataError:
-    try:
-        searched = detect(job.model, sample, run, job.min_confidence)
-    except DataError as error:
-        return DataError(str(error))
-    return searched.prediction, job.then(job.model, searched)
+def _detected(
+    min_confidence: float | None,
+    then: Callable[[Model, Searched], Extra],
+    model: Model,
+    sample: Sample,
+    run: Run,
+) -> tuple[Prediction, Extra]:
+    searched = detect(model, sample, run, min_confidence)
+    return searched.prediction, then(model, searched)

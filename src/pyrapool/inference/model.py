@@ -17,9 +17,10 @@ from pyrapool.data.loading import load_decoded
 from pyrapool.data.names import is_good
 from pyrapool.features.intensity import IntensityRange
 from pyrapool.inference.acceptance import judge_findings
+from pyrapool.inference.batches import examine_each
 from pyrapool.inference.policy import Policy
-from pyrapool.inference.prediction import Caveats, Prediction
-from pyrapool.inference.verdicts import FAIL, REVIEW, VERDICTS, verdict_codes, why_no_verdict
+from pyrapool.inference.prediction import Prediction
+from pyrapool.inference.verdicts import FAIL, REVIEW, VERDICTS, verdict_codes
 from pyrapool.inference.view import View
 from pyrapool.validation.calibration import Calibration, confidences, probabilities
 from pyrapool.validation.detection import DetectionValidation
@@ -28,9 +29,7 @@ from pyrapool.validation.drift import DriftReference, observe
 from pyrapool.validation.estimate import Validation
 from pyrapool.validation.inspection import Inspection
 from pyrapool.validation.ledger import Ledger
-from pyrapool.validation.novelty import (
-    ood_thresholds,
-)
+from pyrapool.validation.novelty import ood_thresholds
 from pyrapool.validation.outcomes import Outcomes
 
 
@@ -291,14 +290,8 @@ class Model:
 
     def predict_each(self, samples: Collection[Sample], run: Run) -> Iterator[Prediction | DataError]:
         """In order, as they are ready. A sample that cannot be read gives its error, and stops no other."""
-        caveats = Caveats()
-        if why := why_no_verdict(self):
-            run.progress.inform(why)
-        for result, sample in zip(run.spread(_attempt, self, samples, "Classifying"), samples, strict=True):
-            if isinstance(result, Prediction):
-                caveats.add(sample, result)
-            yield result
-        caveats.announce(run)
+        for result in examine_each(self, samples, run, _predicted, "Classifying"):
+            yield result if isinstance(result, DataError) else result[0]
 
     def describe(self) -> dict[str, Any]:
         """A summary in plain JSON values."""
@@ -328,8 +321,5 @@ class Model:
         }
 
 
-def _attempt(model: Model, sample: Sample, run: Run) -> Prediction | DataError:
-    try:
-        return model.predict(sample, run)
-    except DataError as error:
-        return DataError(str(error))
+def _predicted(model: Model, sample: Sample, run: Run) -> tuple[Prediction, None]:
+    return model.predict(sample, run), None
