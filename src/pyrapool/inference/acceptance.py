@@ -1,10 +1,10 @@
-"""How the findings of a model that detects, and its rules, enter the defect score."""
+"""Whether one part is accepted: how the memory bank, the findings and the rules make its verdict."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pyrapool.core.detection import finding_score
 from pyrapool.core.predictor import Output
@@ -12,9 +12,46 @@ from pyrapool.core.sample import Region
 from pyrapool.inference.findings import Finding, measure
 from pyrapool.inference.rough import anomaly_detections
 from pyrapool.inference.rules import apply_rules, without_excused
+from pyrapool.inference.verdicts import REVIEW, VERDICTS, verdict_codes
 
 if TYPE_CHECKING:
     from pyrapool.inference.model import Model
+
+
+class Decision(NamedTuple):
+    """A part's verdict, and what it rests on. Each is `None` if the model gives no such thing."""
+
+    verdict: str | None
+    defect_score: float | None
+    findings: tuple[Finding, ...] | None
+
+
+def decide(
+    model: Model, output: Output, region: Region, unknown: bool, distrusted: bool, partly_read: bool
+) -> Decision:
+    """Decides on one image.
+
+    Args:
+        model: of any kind.
+        output: its predictor's, for `region`.
+        region: of the image.
+        unknown: whether the image is unlike the training images.
+        distrusted: whether its scores mean nothing, as outside the intensity range.
+        partly_read: whether its file has pages that were not read.
+    """
+    defect_score, findings, unjudged = None, None, partly_read or unknown
+    if model.inspects:
+        score, code = model.inspect(output.scores, unjudged)
+        defect_score, unjudged = float(score), code == REVIEW
+    if model.detects:
+        findings, defect_score = judge_findings(model, output, region, defect_score)
+        if not model.inspects and defect_score > 0:
+            # Without a memory bank, the defect itself may be what makes the image unknown.
+            unjudged = partly_read or distrusted
+        elif not model.inspects and not (model.detection_figures and model.detection_figures.recall):
+            unjudged = True  # Nothing shows that this detector would have found a defect.
+    verdict = None if defect_score is None else VERDICTS[verdict_codes(defect_score, unjudged)]
+    return Decision(verdict, defect_score, findings)
 
 
 def judge_findings(

@@ -16,11 +16,11 @@ from pyrapool.data.appearance import appearance
 from pyrapool.data.loading import load_decoded
 from pyrapool.data.names import is_good
 from pyrapool.features.intensity import IntensityRange
-from pyrapool.inference.acceptance import judge_findings
+from pyrapool.inference.acceptance import decide
 from pyrapool.inference.batches import examine_each
 from pyrapool.inference.policy import Policy
 from pyrapool.inference.prediction import Prediction
-from pyrapool.inference.verdicts import FAIL, REVIEW, VERDICTS, verdict_codes
+from pyrapool.inference.verdicts import verdict_codes
 from pyrapool.inference.view import View
 from pyrapool.validation.calibration import Calibration, confidences, probabilities
 from pyrapool.validation.detection import DetectionValidation
@@ -252,22 +252,12 @@ class Model:
         logits, chances, novelty = self.calibrate(scores, distrusted)
         confidence, novelty = float(confidences(chances, self.multilabel)), float(novelty)
         review = has_more_pages or (self.review_below > 0 and (novelty > 0 or confidence < self.review_below))
-        defect_score, verdict, findings = None, None, None
-        unjudged = has_more_pages or novelty > 0
-        if self.inspects:
-            score, code = self.inspect(scores, unjudged)
-            defect_score, unjudged = float(score), code == REVIEW
-        if self.detects:
-            findings, defect_score = judge_findings(self, output, region, defect_score)
-            if not self.inspects and defect_score > 0:
-                # Without a memory bank, the defect itself may be what makes the image unknown.
-                unjudged = has_more_pages or distrusted
-            elif not self.inspects and not (self.detection_figures and self.detection_figures.recall):
-                unjudged = True  # Nothing shows that this detector would have found a defect.
-        if defect_score is not None:
-            code = verdict_codes(defect_score, unjudged)
+        verdict, defect_score, findings = decide(
+            self, output, region, novelty > 0, distrusted, has_more_pages
+        )
+        if verdict is not None:
             # A part that passes needs nobody, however unsure the kind of a defect would have been.
-            verdict, review = VERDICTS[code], bool(code == REVIEW or (code == FAIL and review))
+            review = verdict == "review" or (verdict == "fail" and review)
             if not self.classifies and self.good is not None and verdict != "pass":
                 confidence = 0.0  # The only class has all the probability, whatever the image shows.
         chosen = np.flatnonzero(logits > 0) if self.multilabel else [logits.argmax()]
