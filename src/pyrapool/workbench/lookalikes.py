@@ -82,18 +82,14 @@ def cluster(vectors: np.ndarray) -> list[list[int]]:
 
 def _encoder(folder: Folder, names: list[str], settings: "PretrainedSettings", run: Run) -> "TokenEncoder":
     """Gives the encoder that reads every image at the fewest tokens. PyTorch is first imported here."""
-    from pyrapool.features.tiling import Tiling
-    from pyrapool.features.tokens import TokenEncoder
     from pyrapool.features.weights import fetch_backbone
+    from pyrapool.methods.pretrained.scale import coarsest_encoder
 
     backbone = fetch_backbone(settings.backbone)
     surveys = survey([folder.sample(name) for name in names[:: 1 + len(names) // SURVEYED]], run)
     readable = [found for found in surveys if isinstance(found, Survey)]
     intensity = round_range(*typical_range(readable)) if readable else (0.0, 1.0)
-    tiling = Tiling(backbone.patch, settings.tokens, settings.tokens)
-    return TokenEncoder(
-        backbone, backbone.choose_depths(settings.depths), tiling, intensity, settings.bfloat16
-    )
+    return coarsest_encoder(backbone, settings, intensity)
 
 
 def _pooled(encoder: "TokenEncoder", folder: Folder, name: str, run: Run) -> bytes:

@@ -21,7 +21,7 @@ from pyrapool.methods.pretrained.memory_bank import MemoryBank
 from pyrapool.methods.pretrained.network import PretrainedNetwork
 from pyrapool.methods.pretrained.overview import Overview
 from pyrapool.methods.pretrained.predictor import Pretrained
-from pyrapool.methods.pretrained.scale import choose_scales, lightened, limited
+from pyrapool.methods.pretrained.scale import choose_scales, coarsest_encoder, lightened, limited
 from pyrapool.methods.pretrained.settings import MAX_TOKENS, PretrainedSettings
 from pyrapool.methods.pretrained.views import views_to_make
 from pyrapool.nn.devices import choose_device
@@ -38,10 +38,7 @@ def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     choose_device(run.device)
     backbone = task.start[0].encoder.backbone if task.start else fetch_backbone(settings.backbone)
     context = CONTEXT if settings.context and task.has_regions else (0, 0)
-    tiling = Tiling(backbone.patch, settings.tokens, settings.tokens, context)
-    depths = backbone.choose_depths(settings.depths)
-    encoder = TokenEncoder(backbone, depths, tiling, round_range(*task.intensity), settings.bfloat16)
-    encoder = replace(encoder, int8=settings.int8 and backbone.is_dinov2)
+    encoder = coarsest_encoder(backbone, settings, round_range(*task.intensity), context)
     if task.detect:
         return _fit_to_detect(encoder, task, settings, run)
     scales = _scales(encoder, task, settings, run)

@@ -11,6 +11,8 @@ from scipy.special import expit, softmax
 
 from pyrapool.core.run import Run
 from pyrapool.core.targets import Targets
+from pyrapool.features.backbone import Backbone
+from pyrapool.features.tiling import Tiling
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.method import Task
 from pyrapool.methods.pretrained.extraction import Features, fit_pooling
@@ -31,6 +33,18 @@ SETTLED, VISIBLE = 0.05, 0.4
 UNTRIED_REDUCTION = 8
 # The side, in tokens, of a tile under the setting `light_tiles`. In a larger one, attention costs more.
 LIGHT_TILE_SIDE = 16
+
+
+def coarsest_encoder(
+    backbone: Backbone,
+    settings: PretrainedSettings,
+    intensity: tuple[float, float],
+    context: tuple[int, int] = (0, 0),
+) -> TokenEncoder:
+    """Returns the encoder that reads every image at the setting `tokens`. `context` is as in `Tiling`."""
+    tiling = Tiling(backbone.patch, settings.tokens, settings.tokens, context)
+    depths, int8 = backbone.choose_depths(settings.depths), settings.int8 and backbone.is_dinov2
+    return TokenEncoder(backbone, depths, tiling, intensity, settings.bfloat16, int8=int8)
 
 
 def limited(encoder: TokenEncoder, tokens: float) -> TokenEncoder:
