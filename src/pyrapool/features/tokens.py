@@ -20,6 +20,9 @@ from pyrapool.core.threads import helper_thread
 from pyrapool.features.backbone import Backbone, Taps
 from pyrapool.features.tiling import Places, Plan, Tile, Tiling, locate_tokens
 from pyrapool.nn.devices import choose_device, has_fast_bfloat16, keep_freed_memory, one_torch_thread
+from pyrapool.nn.dinov2 import round_weights
+
+REDUCED = (torch.float16, torch.bfloat16)
 
 _networks: WeakKeyDictionary[Backbone, dict[tuple[object, ...], Taps]] = WeakKeyDictionary()
 _building = Lock()
@@ -64,22 +67,30 @@ class TokenEncoder:
     pixel_limit: float = 8.0
     int8: bool = False
 
-    def taps(self, device: torch.device, shards: int = 1) -> Taps:
-        """Returns the backbone's network on `device`. Encoders of one backbone share it."""
-        key = self.depths, self.int8, shards, device
+    def taps(self, device: torch.device, shards: int = 1, precision: torch.dtype = torch.float32) -> Taps:
+        """Returns the backbone's network on `device`. Encoders of one backbone share it.
+
+        With a `precision` of 16 bits, it runs only under `torch.autocast` to that type.
+        """
+        key = self.depths, self.int8, shards, device, precision if precision in REDUCED else None
         with _building:
             built = _networks.setdefault(self.backbone, {})
             if key not in built:
                 keep_freed_memory()
                 built[key] = self.backbone.build(self.depths, self.int8, shards).to(device)
+                if precision in REDUCED:
+                    round_weights(built[key], precision)
             return built[key]
 
     def widths(self) -> tuple[int, ...]:
         """Returns the number of channels of each depth."""
         blank = torch.zeros(1, 3, 2 * self.tiling.patch, 2 * self.tiling.patch)
         cpu = torch.device("cpu")
-        with torch.inference_mode():
-            return tuple(tokens.shape[1] for tokens in self.taps(cpu, self._shards(cpu, False))(blank))
+        precision = self._precision(cpu)
+        with _computing(cpu, precision):
+            return tuple(
+                tokens.shape[1] for tokens in self.taps(cpu, self._shards(cpu, False), precision)(blank)
+            )
 
     def plan(self, image: np.ndarray, region: Region, zoom: float = 1.0) -> Plan:
         """Plans the reading of a region of an H x W or H x W x 3 image. `zoom` multiplies the tokens."""
@@ -120,14 +131,19 @@ class TokenEncoder:
     def _cached_tokens(self, pixels: Tensor, run: Run, helped: bool) -> Tensor:
         """Rounded to half precision whether or not they are cached, so that the cache changes no result."""
         device = choose_device(run.device)
-        precision = torch.bfloat16 if self.bfloat16 and has_fast_bfloat16() else torch.float32
-        precision = torch.float16 if device.type == "cuda" else precision
-        precision = torch.int8 if self.int8 else precision
+        precision = self._precision(device)
         key = sha256(self.backbone.digest + repr((self.depths, precision, pixels.shape)).encode())
         key.update(pixels.contiguous().numpy().data)
         stored = run.cache.fetch(key.hexdigest(), partial(self._compute, pixels, device, precision, helped))
         count = pixels.shape[2] * pixels.shape[3] // self.tiling.patch**2
         return torch.from_dlpack(np.frombuffer(stored, np.float16)).float().view(1 + count, -1)
+
+    def _precision(self, device: torch.device) -> torch.dtype:
+        if self.int8:
+            return torch.int8
+        if device.type == "cuda":
+            return torch.float16
+        return torch.bfloat16 if self.bfloat16 and has_fast_bfloat16() else torch.float32
 
     def _shards(self, device: torch.device, helped: bool) -> int:
         """How many parts the backbone's layers are cut into.
@@ -139,7 +155,7 @@ class TokenEncoder:
 
     def _compute(self, pixels: Tensor, device: torch.device, precision: torch.dtype, helped: bool) -> bytes:
         shards = self._shards(device, helped)
-        taps, computing = self.taps(device, shards), partial(_computing, device, precision)
+        taps, computing = self.taps(device, shards, precision), partial(_computing, device, precision)
         with computing(), helper_thread(computing(), helped and shards > 1) as mapper:
             tokens = taps(pixels.to(device).expand(-1, 3, -1, -1), mapper)
         return torch.cat(tokens, dim=1).half().cpu().numpy().tobytes()
@@ -155,7 +171,7 @@ def resampled(pixels: np.ndarray, size: Sequence[int], mode: str = "bicubic") ->
 @contextmanager
 def _computing(device: torch.device, precision: torch.dtype) -> Iterator[None]:
     """The settings under which a thread runs the backbone."""
-    reduced = precision in (torch.float16, torch.bfloat16)
+    reduced = precision in REDUCED
     autocast = torch.autocast(device.type, precision if reduced else None, reduced)
     with one_torch_thread(), torch.inference_mode(), autocast:
         yield

@@ -9,6 +9,7 @@ from skimage import data
 
 from pyrapool import Classifier, Sample, load
 from pyrapool.core.run import Run
+from pyrapool.features import tokens
 from pyrapool.features.weights import fetch_backbone
 from pyrapool.methods.pretrained import overview
 from pyrapool.nn.dinov2 import _Block
@@ -40,6 +41,18 @@ def test_shards_give_the_tokens_of_whole_layers(shards, tiny):
     backbone, pixels = fetch_backbone(tiny["backbone"]), torch.rand(1, 3, 24, 36)
     (whole,), (sharded,) = (backbone.build((3,), shards=count)(pixels) for count in (1, shards))
     assert torch.allclose(whole, sharded, atol=1e-4)
+
+
+def test_bfloat16_rounds_the_weights_once_and_gives_what_autocast_does(tiny, stripes, monkeypatch):
+    monkeypatch.setattr(tokens, "has_fast_bfloat16", lambda: True)
+    images, labels = stripes(3)
+    classifier = Classifier(bfloat16=True, views=False, device="cpu", **tiny).fit(images, labels)
+    assert list(classifier.predict(images)) == labels
+    encoder, cpu, pixels = classifier.model_.predictor.encoder, torch.device("cpu"), torch.rand(1, 3, 24, 36)
+    rounded, exact = (encoder.taps(cpu, 2, precision) for precision in (torch.bfloat16, torch.float32))
+    assert rounded.network.blocks[0].widen[0].weight.dtype == torch.bfloat16
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(rounded(pixels)[-1], exact(pixels)[-1])
 
 
 def test_the_real_backbone_gives_nearly_the_same_tokens_in_int8(hub):
