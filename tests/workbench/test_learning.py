@@ -8,12 +8,16 @@ import pytest
 
 from pyrapool import Region, load
 from pyrapool.core.errors import OutputError
+from pyrapool.core.run import Run
+from pyrapool.features.tokens import TokenEncoder
+from pyrapool.methods.pretrained.settings import PretrainedSettings
 from pyrapool.report.decisions import held_out_decisions
 from pyrapool.training.active_learning import most_informative, predict_and_sketch
 from pyrapool.workbench import evidence
 from pyrapool.workbench.jobs import Job, in_growing_batches
 from pyrapool.workbench.labels import ConflictError
 from pyrapool.workbench.learning import Choices
+from pyrapool.workbench.lookalikes import find_lookalikes
 from pyrapool.workbench.saving import Saving
 from pyrapool.workbench.table import Mark
 
@@ -41,6 +45,14 @@ def test_lookalikes_are_of_one_kind_and_leave_out_a_damaged_file(open_session, p
     )
     assert all(len({name[:4] for name in group}) == 1 for group in session.groups)
     assert len(session.groups) < 12
+
+
+def test_lookalikes_are_found_in_the_precision_of_training(open_session, parts, tiny, monkeypatch):
+    used, compute = set(), TokenEncoder._compute
+    monkeypatch.setattr(TokenEncoder, "_compute", lambda self, *a: used.add(self.int8) or compute(self, *a))
+    settings = PretrainedSettings(int8=True, **tiny)
+    list(find_lookalikes(open_session(parts).folder, settings, Run(), lambda: None))
+    assert used == {True}
 
 
 def test_batches_cover_every_item_once():
