@@ -89,10 +89,7 @@ class Results:
 
     def _proposal(self, prediction: Prediction) -> dict[str, Any]:
         """An image that does not pass is never proposed as good: that would teach the model to pass it."""
-        labels, verdict = prediction.labels, prediction.verdict
-        if prediction.defect_score is not None and not self.model.detects:
-            score = prediction.defect_score + self.predicted_at - (self.model.defect_threshold or 0)
-            verdict = VERDICTS[int(verdict_codes(score, verdict == "review"))]
+        labels, verdict = prediction.labels, self._verdict(prediction)
         is_unnamed = is_unnamed_defect(self.model, replace(prediction, verdict=verdict))
         # A detector's several labels, or none, would make the task multi-label. Its boxes are what to accept.
         is_unnamed |= self.model.detects and len(labels) != 1
@@ -102,6 +99,18 @@ class Results:
             "unknown": prediction.unknown,
             "verdict": verdict,
         }
+
+    def _verdict(self, prediction: Prediction) -> str | None:
+        """Gives the verdict under the chosen threshold. What the detector has found fails under any.
+
+        A detector's score may be that of a near finding, which no threshold moves, and which hides the memory
+        bank's lower one. It is moved all the same, so a stricter threshold errs only towards "fail".
+        """
+        is_found = any(each.sized_by != "map" and not each.excused for each in prediction.findings or ())
+        if prediction.defect_score is None or is_found:
+            return prediction.verdict
+        score = prediction.defect_score + self.predicted_at - (self.model.defect_threshold or 0)
+        return VERDICTS[int(verdict_codes(score, prediction.verdict == "review"))]
 
 
 def _headlines(assessment: Assessment) -> list[Headline]:
