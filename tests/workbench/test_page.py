@@ -36,16 +36,25 @@ class Page:
             chain.key_down(holding).send_keys(*keys).key_up(holding) if holding else chain.send_keys(*keys)
         ).perform()
 
-    def drag(self, start, end):
+    def drag(self, start, end, pressing=""):
         canvas, chain = find(self.browser, "canvas")[0], ActionChains(self.browser, duration=0)
         chain.move_to_element_with_offset(canvas, *start).click_and_hold()
-        chain.move_to_element_with_offset(canvas, *end).release().perform()
+        chain.move_to_element_with_offset(canvas, *end).send_keys(pressing).release().perform()
 
     def labels(self):
         return {name: marks[0].label for name, marks in self.session.labels.table.marks.items()}
 
     def stores(self, labels):
         self.until(lambda: self.labels() == labels)
+
+    def saved(self):
+        """Gives the marks once every change so far has been answered."""
+        self.until(lambda: "Saving" not in texts(self.browser, "#history")[0])
+        return self.session.labels.table.marks
+
+    def open_to_draw(self):
+        self.press(Keys.ENTER, "b")
+        self.shows("#viewer-facts", " px")
 
     def fits_a_phone(self):
         resize(self.browser, 390)
@@ -176,3 +185,11 @@ def test_only_the_images_in_view_are_on_the_page(visit, browser, open_session, f
     page.press(Keys.RIGHT, Keys.END)
     page.until(lambda: find(browser, ".tile[title='n999.png'] img[src]"))
     assert len(find(browser, ".tile")) < 80
+
+
+def test_a_key_during_a_drag_does_not_give_the_box_to_the_next_image(visit, open_session, few, give):
+    give(session := open_session(few), {"c.png": "pit"})
+    (page := visit(session)).open_to_draw()
+    page.press("1")
+    page.drag((-80, -40), (40, 16), pressing=Keys.RIGHT)
+    assert sorted(page.saved()) == ["a.png", "c.png"]

@@ -43,6 +43,8 @@ export class BoxTool {
     };
   }
 
+  get isDraggingBox() { return this.#drag?.index !== undefined; }
+
   draw(context) {
     const { stage, host } = this, drag = this.#drag;
     for (const { label, box, confidence } of host.findings()) {

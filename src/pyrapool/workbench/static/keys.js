@@ -7,7 +7,7 @@ import { placeBelow } from "./grid.js";
 import { shown } from "./sections.js";
 import { redraw, state } from "./state.js";
 import { train } from "./steps.js";
-import { openViewer, viewerKeys } from "./viewer.js";
+import { openViewer, tool, viewerKeys } from "./viewer.js";
 import { $, ask, div, key, span } from "./widgets.js";
 
 const HELP = {
@@ -68,6 +68,8 @@ addEventListener("keydown", (event) => {
   const action = label && keys.class ? () => keys.class(label) : keys[name];
   if (!action) return;
   event.preventDefault();
+  // The box would land on another image, or in the place of another box.
+  if ($("#viewer").open && tool.isDraggingBox) return;
   // A key that is held a moment too long must not label the next images unseen.
   if (!event.repeat || /^(arrow|[-+=]$)/.test(name)) action(event);
 });

@@ -141,7 +141,7 @@ function onHover(x, y) {
   }, HOVER_MILLISECONDS);
 }
 
-const tool = new BoxTool(stage, {
+export const tool = new BoxTool(stage, {
   findings, pen, onHover,
   get chosen() { return viewer.chosen; },
   get isDrawing() { return viewer.isDrawing; },
