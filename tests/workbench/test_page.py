@@ -193,3 +193,16 @@ def test_a_key_during_a_drag_does_not_give_the_box_to_the_next_image(visit, open
     page.press("1")
     page.drag((-80, -40), (40, 16), pressing=Keys.RIGHT)
     assert sorted(page.saved()) == ["a.png", "c.png"]
+
+
+def test_every_step_is_undone_after_a_box_was_given_a_new_class(visit, open_session, few):
+    (page := visit(open_session(few))).open_to_draw()
+    page.drag((-80, -80), (-40, -40))
+    page.press("pit", Keys.ENTER)
+    page.stores({"a.png": "pit"})
+    page.drag((40, 40), (80, 80))
+    page.click("pit", "#viewer-side .class-row")
+    page.press("n", "dent", Keys.ENTER)
+    page.until(lambda: "dent" in page.session.labels.setup.classes)
+    page.press("zzz", holding=Keys.CONTROL)
+    page.stores({})

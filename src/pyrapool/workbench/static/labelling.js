@@ -5,7 +5,7 @@ import { boxesOf, labelsOf, marksOf, proposalFor, state, tally } from "./state.j
 import { ask, counted, toast } from "./widgets.js";
 
 const distinct = (marks) => [...new Map(marks.map((mark) => [JSON.stringify(mark), mark])).values()];
-const withClass = (label) => ({ ...state.setup, classes: [...new Set([...state.setup.classes, label])] });
+const withClass = (...labels) => ({ ...state.setup, classes: [...new Set([...state.setup.classes, ...labels.filter(Boolean)])] });
 
 // The image's marks with these labels for the whole of it. A mask stays with a defect, whatever its name.
 function relabelled(name, labels) {
@@ -53,7 +53,7 @@ export function setBoxes(description, name, boxes) {
     const lacking = tally().several ? now.filter((each) => !whole.some(([own]) => own === each)) : whole.length ? [] : [now[0]];
     whole.push(...lacking.map((each) => [each, null, ""]));
   }
-  edit(description, [[name, distinct([...whole, ...boxes])]], now.length ? withClass(now.at(-1)) : state.setup);
+  edit(description, [[name, distinct([...whole, ...boxes])]], withClass(...now));
 }
 
 // Asks for the name of a class. One that differs from an existing name only in its capitals is that class.
