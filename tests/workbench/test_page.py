@@ -206,3 +206,13 @@ def test_every_step_is_undone_after_a_box_was_given_a_new_class(visit, open_sess
     page.until(lambda: "dent" in page.session.labels.setup.classes)
     page.press("zzz", holding=Keys.CONTROL)
     page.stores({})
+
+
+def test_a_class_that_is_named_while_drawing_goes_to_the_next_box(visit, open_session, few, give):
+    give(session := open_session(few), {"a.png": "pit"})
+    (page := visit(session)).open_to_draw()
+    page.drag((-80, -80), (-40, -40))
+    page.press(Keys.ESCAPE, "n", "dent", Keys.ENTER)
+    page.shows("#viewer-side", "dent")
+    page.drag((40, 40), (80, 80))
+    assert [mark.label for mark in page.saved()["a.png"]] == ["pit", "pit", "dent"]

@@ -93,16 +93,17 @@ export function deleteBox(index) {
 
 // A class goes to the chosen box, or to the next box while drawing, and otherwise to the image.
 export function giveClass(name) {
-  if (name !== state.good && (viewer.chosen >= 0 || (viewer.isDrawing && state.setup.classes.includes(name)))) {
+  if (name !== state.good && (viewer.chosen >= 0 || viewer.isDrawing)) {
     if (viewer.chosen >= 0) changeBox(`Labelled a box as ${name}`, viewer.chosen, ([, ...rest]) => [[name, ...rest]]);
+    else label([], name); // Adds the class, if it is new.
     return change({ lastPen: { name: stage.name, label: name } });
   }
   label([stage.name], name);
-  if (!tally().several && labelsOf(stage.name).includes(name) && (!viewer.isDrawing || name === state.good)) show(viewer.place + 1);
+  if (!tally().several && labelsOf(stage.name).includes(name)) show(viewer.place + 1);
 }
 
 export async function nameOne() {
-  const name = await (viewer.chosen >= 0 ? askWhat() : askForClass("Label this image as…", "Label"));
+  const name = await (viewer.chosen >= 0 ? askWhat() : askForClass(viewer.isDrawing ? "What does the next box show?" : "Label this image as…", "Label"));
   if (name) giveClass(name);
 }
 
