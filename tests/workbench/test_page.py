@@ -216,3 +216,18 @@ def test_a_class_that_is_named_while_drawing_goes_to_the_next_box(visit, open_se
     page.shows("#viewer-side", "dent")
     page.drag((40, 40), (80, 80))
     assert [mark.label for mark in page.saved()["a.png"]] == ["pit", "pit", "dent"]
+
+
+def test_a_keypad_arrow_and_a_held_digit_key_give_no_label(visit, browser, open_session, few, give):
+    def press(code, key, **more):
+        browser.execute_cdp_cmd(
+            "Input.dispatchKeyEvent", {"type": "keyDown", "code": code, "key": key} | more
+        )
+
+    give(session := open_session(few), {"b.png": "pit"})
+    (page := visit(session)).press(Keys.RIGHT)
+    press("Digit1", "+", autoRepeat=True)  # A Czech keyboard.
+    press("Numpad1", "End")
+    assert sorted(page.saved()) == ["b.png"]
+    press("Numpad1", "1")
+    assert sorted(page.saved()) == ["b.png", "c.png"]

@@ -62,16 +62,16 @@ addEventListener("keydown", (event) => {
   if (!state.status || event.altKey || $("dialog.ask[open]") || isTaken(event)) return;
   const keys = { ...COMMON_KEYS, ...($("#viewer").open ? viewerKeys : state.step === "save" ? {} : GRID_KEYS) };
   const name = (event.ctrlKey || event.metaKey ? "ctrl+" : "") + event.key.toLowerCase();
-  // By its place, since some keyboards give a digit only with Shift.
-  const digit = name.startsWith("ctrl+") ? null : /^(?:Digit|Numpad)(\d)$/.exec(event.code)?.[1];
-  const label = digit && state.setup.classes[(Number(digit) + 9) % 10];
-  const action = label && keys.class ? () => keys.class(label) : keys[name];
+  // By its place, since some keyboards give a digit only with Shift. But without Num Lock, the keypad has arrows.
+  const digit = name.startsWith("ctrl+") ? null : /^Digit(\d)$/.exec(event.code)?.[1] ?? /^\d$/.exec(name)?.[0];
+  const label = digit && keys.class && state.setup.classes[(Number(digit) + 9) % 10];
+  const action = label ? () => keys.class(label) : keys[name];
   if (!action) return;
   event.preventDefault();
   // The box would land on another image, or in the place of another box.
   if ($("#viewer").open && tool.isDraggingBox) return;
   // A key that is held a moment too long must not label the next images unseen.
-  if (!event.repeat || /^(arrow|[-+=]$)/.test(name)) action(event);
+  if (!event.repeat || (!label && /^(arrow|[-+=]$)/.test(name))) action(event);
 });
 
 // After a click, Space and Enter are for the images again.
