@@ -231,3 +231,10 @@ def test_a_keypad_arrow_and_a_held_digit_key_give_no_label(visit, browser, open_
     assert sorted(page.saved()) == ["b.png"]
     press("Numpad1", "1")
     assert sorted(page.saved()) == ["b.png", "c.png"]
+
+
+def test_two_masks_of_one_class_are_not_several_labels(visit, open_session, few, give):
+    masked = Mark("pit", mask="masks/1.png"), Mark("pit", mask="masks/2.png")
+    give(session := open_session(few), {"a.png": "pit", "b.png": "dent", "c.png": masked})
+    (page := visit(session)).press(Keys.RIGHT, "1")
+    assert page.saved()["a.png"] == (Mark("dent"),)

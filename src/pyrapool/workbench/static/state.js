@@ -62,7 +62,7 @@ export const tally = memo(() => state.revision, () => {
     defective += marks.some(([label]) => label && label !== state.good);
     boxed += whole.length < marks.length;
     masked += marks.some(([, , mask]) => mask);
-    several ||= whole.length > 1 || whole[0]?.[0] === "";
+    several ||= whole.some(([label]) => label !== whole[0][0]) || whole[0]?.[0] === "";
     for (const label of new Set(marks.map(([each]) => each))) if (label) counts.set(label, (counts.get(label) ?? 0) + 1);
   }
   return { counts, labelled, defective, boxed, masked, several };
