@@ -238,3 +238,11 @@ def test_two_masks_of_one_class_are_not_several_labels(visit, open_session, few,
     give(session := open_session(few), {"a.png": "pit", "b.png": "dent", "c.png": masked})
     (page := visit(session)).press(Keys.RIGHT, "1")
     assert page.saved()["a.png"] == (Mark("dent"),)
+
+
+def test_a_hidden_selection_does_not_block_the_keys(visit, browser, open_session, few, give):
+    give(session := open_session(few), {"a.png": "pit"})
+    (page := visit(session)).press(Keys.RIGHT, Keys.SPACE)
+    find(browser, "#toolbar input[type=checkbox]")[0].click()  # Hide labelled.
+    page.press(Keys.RIGHT, "1")
+    assert sorted(page.saved()) == ["a.png", "b.png"]

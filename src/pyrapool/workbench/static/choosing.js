@@ -28,6 +28,14 @@ export function select(names, on = !names.every((name) => state.selected.has(nam
 
 export const clearSelection = () => redraw({ selected: new Set() });
 
+// A selection that cannot be seen would keep the keys from the image at the cursor.
+export function deselectHidden() {
+  if (!state.selected.size) return;
+  state.selected = new Set(chosenNames());
+  // A key that was meant for the selection must not go to the cursor, which may be on an image that was left out of it.
+  if (!state.selected.size) state.cursor = null;
+}
+
 export const selectRange = (from, to) => select(shown().names.slice(Math.max(0, Math.min(from, to)), Math.max(from, to) + 1), true);
 
 // A section's images that have no label yet, so that one key does not overwrite earlier work; or else all.

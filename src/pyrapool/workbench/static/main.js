@@ -1,6 +1,7 @@
 // Starts the page. Every part is painted from `state`, whenever that changes.
 
 import { paintBars } from "./bars.js";
+import { deselectHidden } from "./choosing.js";
 import { paintClasses } from "./classes.js";
 import { decidePanel, paintThreshold } from "./decide.js";
 import { paintGrid } from "./grid.js";
@@ -21,7 +22,7 @@ function paintPanel() {
   else paint(panel, [step, results.trained, status.saved, isBusy()], savePanel);
 }
 
-[paintSteps, paintClasses, paintBars, paintPanel, paintThreshold, paintGrid, paintViewer].forEach(onRedraw);
+[deselectHidden, paintSteps, paintClasses, paintBars, paintPanel, paintThreshold, paintGrid, paintViewer].forEach(onRedraw);
 addEventListener("resize", () => redraw());
 addEventListener("hashchange", () => redraw({ step: firstStep() }));
 document.addEventListener("visibilitychange", refresh);
