@@ -1,6 +1,7 @@
 """The workbench, in a real browser."""
 
 from contextlib import ExitStack
+from time import sleep
 
 import pytest
 from selenium.webdriver import ActionChains, Keys
@@ -10,6 +11,7 @@ from benchmarks.browser import find, resize, serving, texts
 from pyrapool import load
 from pyrapool.core.errors import OutputError
 from pyrapool.workbench.app import make_app
+from pyrapool.workbench.learning import Choices
 from pyrapool.workbench.table import Mark
 
 MARKUP = "<b>x</b>"
@@ -78,6 +80,15 @@ def visit(browser):
         browser.get("about:blank")
     # The browser also logs each refusal, which some tests ask for.
     assert [entry for entry in log if "status of 4" not in entry["message"]] == []
+
+
+@pytest.fixture
+def trained(open_session, parts, give):
+    labels = {f"plain{n:02}.png": "good" for n in range(12)} | {f"spot{n}.png": "spot" for n in range(3)}
+    give(session := open_session(parts), labels)
+    session.start_training(Choices(unlabelled=False))
+    session.job.wait()
+    return session
 
 
 def test_the_whole_job(visit, browser, open_session, parts):
@@ -246,3 +257,14 @@ def test_a_hidden_selection_does_not_block_the_keys(visit, browser, open_session
     find(browser, "#toolbar input[type=checkbox]")[0].click()  # Hide labelled.
     page.press(Keys.RIGHT, "1")
     assert sorted(page.saved()) == ["a.png", "b.png"]
+
+
+def test_the_model_is_saved_with_a_threshold_that_was_still_on_its_way(visit, browser, trained, monkeypatch):
+    move = trained.move_threshold
+    monkeypatch.setattr(trained, "move_threshold", lambda *choice: sleep(2) or move(*choice))
+    (page := visit(trained)).click("Decide", "#steps")
+    find(browser, "#threshold")[0].send_keys(Keys.HOME)
+    page.click("Save", "#steps")
+    page.click("Save the model", "#panel")
+    page.until((path := trained.home / "model.pyra").exists)
+    assert load(path).model_.policy.false_rejects > 0.4

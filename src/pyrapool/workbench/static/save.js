@@ -2,14 +2,14 @@
 
 import { post } from "./api.js";
 import { isBusy, state } from "./state.js";
-import { command, refresh } from "./sync.js";
+import { command, inTurn, refresh } from "./sync.js";
 import { ask, button, div, icon, primary, span, toast } from "./widgets.js";
 
 let name = "model";
 
 async function save(kind) {
   try {
-    await post("save", { name, kind });
+    await inTurn(() => post("save", { name, kind })); // A threshold may still be on its way.
     await refresh();
   } catch (error) {
     if (error.status !== 409) return toast(error.message);
