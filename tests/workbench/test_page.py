@@ -268,3 +268,10 @@ def test_the_model_is_saved_with_a_threshold_that_was_still_on_its_way(visit, br
     page.click("Save the model", "#panel")
     page.until((path := trained.home / "model.pyra").exists)
     assert load(path).model_.policy.false_rejects > 0.4
+
+
+def test_another_class_of_good_parts_asks_for_a_new_training(visit, browser, trained):
+    (page := visit(trained)).shows("#guide", "The model is up to date")
+    find(browser, ".class-row .plain")[1].click()
+    page.click("These are the good parts", ".ask")
+    page.shows("#guide", "The class of good parts has changed")

@@ -70,6 +70,7 @@ class Session:
         self._prefetched: set[str] = set()
         self._policy: dict[str, float] = {}
         self._saved: dict[str, Any] = {}
+        self._good_at_training: str | None = None
 
         data = data.parent if data.name == WORKBENCH_TABLE else data
         is_resumed = data.is_dir() and ((home or data) / WORKBENCH_TABLE).exists()
@@ -105,6 +106,7 @@ class Session:
             "problem": self.labels.problem,
             "imported": "" if self.labels.is_written else self._imported,
             "changed": len(changed),
+            "good_changed": results is not None and self.labels.good != self._good_at_training,
             "saved": {kind: saved for kind, (model, saved) in self._saved.items() if self._is_current(model)},
         }
 
@@ -147,9 +149,11 @@ class Session:
         """Starts to train and then to propose. The earlier model stays until the new one is ready."""
 
         def work(run: Run) -> None:
+            good = self.labels.good
             results = learn(self.labels, self.folder, self._settings, choices, self._policy, run)
             run.check_cancelled()
             assert isinstance(run.progress, Job)
+            self._good_at_training = good
             self._publish(replace(results, notes=run.progress.notes))
             for proposals in propose(results, self.folder, run):
                 with self._lock:  # The threshold may have been moved meanwhile.

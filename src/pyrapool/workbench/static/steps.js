@@ -36,7 +36,7 @@ const onTo = (step, text, kind = primary) => kind([text, icon("next")], () => go
 
 // The next step as [heading, explanation, ...buttons].
 function advice() {
-  const { counts, labelled } = tally(), { step, results, status: { changed, saved } } = state;
+  const { counts, labelled } = tally(), { step, results, status: { changed, good_changed: goodChanged, saved } } = state;
   const scarce = [...counts].filter(([, count]) => count < FEW).map(([name]) => name);
   if (step !== "label" && !results) {
     return canTrain() ? ["There is no model yet", `It will learn from your ${counted(labelled, "labelled image")}.`, trainButton()]
@@ -54,6 +54,7 @@ function advice() {
       : ["Label a few of every kind, then train", "There is no need to label them all: the model will propose the rest.", trainButton()];
   }
   if (changed) return [`${counted(changed, "image")} labelled or changed since training`, "Train again for the model to learn from them.", trainButton()];
+  if (goodChanged) return ["The class of good parts has changed since training", "Train again for the verdicts to follow it.", trainButton()];
   if (step === "label") return ["The model is up to date", "Label more to improve it. To count and measure defects, open images and draw boxes.", onTo("review", "See the results")];
   if (step === "review") {
     const task = results.detects ? "Open the images that it asks about, and accept or correct its boxes" : "Label the images that it asks about, and train again";
