@@ -1,9 +1,9 @@
 """What unlabelled images add to the default method, with pools that are uneven on purpose. It resumes.
 
-python -m benchmarks.unlabelled uneven hostile
+python -m benchmarks.unlabelled uneven hostile accurate
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -60,18 +60,21 @@ def uneven_pool(suite: Path, task: str) -> list[Sample]:
     return [sample for each, size in zip(spare, sizes, strict=True) for sample in each[:size]]
 
 
-def with_pool(store: Store, suite: Path, task: str, kind: str, pool: Sequence[Sample]) -> list[Row]:
-    """Returns the result of each split of a task."""
+def with_pool(
+    store: Store, suite: Path, task: str, kind: str, pool: Sequence[Sample], **settings: object
+) -> list[Row]:
+    """Returns the result of each split of a task. `settings` replace the defaults."""
     return [
         store.get(
-            {"task": task, "split": k, "pool": kind}, partial(score, Classifier(), *pair, unlabelled=pool)
+            {"task": task, "split": k, "pool": kind, **settings},
+            partial(score, Classifier(**settings), *pair, unlabelled=pool),
         )
         for k, pair in enumerate(splits(suite / task))
     ]
 
 
-def without_pool(store: Store, suite: Path, task: str) -> list[Row]:
-    return score_task(Store("accuracy", store.path.parent), suite / task, settings_key("pretrained"))
+def without_pool(store: Store, suite: Path, task: str, preset: str | None = None) -> list[Row]:
+    return score_task(Store("accuracy", store.path.parent), suite / task, settings_key("pretrained", preset))
 
 
 HEADINGS = ["images", "without", "with the pool", "its estimate", "pool used in"]
@@ -84,11 +87,14 @@ def cells(plain: list[Row], pooled: list[Row]) -> list[str]:
     return [summary(plain), summary(pooled), f"{estimate:.1f}{mark(*pooled)}", f"{used} of {len(pooled)}"]
 
 
-def uneven(suite: Path, store: Store) -> None:
-    rows = []
-    for task in SOURCES:
+def uneven(suite: Path, store: Store, preset: str | None = None, tasks: Iterable[str] = SOURCES) -> None:
+    rows, settings = [], settings_key("pretrained", preset) if preset else {}
+    for task in tasks:
         pool = uneven_pool(suite, task)
-        results = without_pool(store, suite, task), with_pool(store, suite, task, "uneven", pool)
+        results = (
+            without_pool(store, suite, task, preset),
+            with_pool(store, suite, task, "uneven", pool, **settings),
+        )
         rows.append([f"`{task}`", len(pool), *cells(*results)])
     print_table(["task", *HEADINGS], rows)
 
@@ -126,4 +132,5 @@ def hostile(suite: Path, store: Store, task: str = "x-sdd") -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, "unlabelled", {"uneven": uneven, "hostile": hostile})
+    accurate = partial(uneven, preset="accurate", tasks=("x-sdd", "kth-tips"))
+    run_parts(__doc__, "unlabelled", {"uneven": uneven, "hostile": hostile, "accurate": accurate})
