@@ -13,6 +13,7 @@ from pyrapool import Classifier, PyrapoolError, load
 from pyrapool.core.errors import Notice
 from pyrapool.features.backbone import plain_config
 from pyrapool.features.weights import fetch_backbone
+from pyrapool.nn.devices import round_weights
 from pyrapool.nn.dinov2 import Dinov2
 
 
@@ -65,7 +66,7 @@ def save_random(kind, config, folder, preprocessor=(("image_mean", 0.5), ("image
     return network
 
 
-@pytest.mark.parametrize(
+each_architecture = pytest.mark.parametrize(
     ("kind", "config"),
     [
         ("vit", TOWER),
@@ -77,11 +78,28 @@ def save_random(kind, config, folder, preprocessor=(("image_mean", 0.5), ("image
         ("convnext", {"hidden_sizes": [8, 8, 16, 32], "depths": [1, 1, 1, 1]}),
     ],
 )
+
+
+@each_architecture
 def test_other_architectures_learn_and_reload(kind, config, stripes, tmp_path):
     save_random(kind, config, tmp_path / "b")
     Classifier(backbone=str(tmp_path / "b"), tokens=36, views=False).fit(*stripes(8)).save(tmp_path / "m")
     shutil.rmtree(tmp_path / "b")
     assert load(tmp_path / "m").score(*stripes(5, seed=1)) >= 0.8
+
+
+@each_architecture
+def test_rounding_the_weights_once_changes_nothing_under_autocast(kind, config, tmp_path):
+    save_random(kind, config, tmp_path)
+    taps, pixels = fetch_backbone(str(tmp_path)).build((1, 2)), torch.rand(1, 3, 64, 64)
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        expected = taps(pixels)[-1]
+    round_weights(taps, torch.bfloat16)
+    assert {each.weight.dtype for each in taps.modules() if isinstance(each, torch.nn.Linear)} <= {
+        torch.bfloat16
+    }
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(taps(pixels)[-1], expected)
 
 
 def assert_tokens_are(expected, backbone, depth, pixels):

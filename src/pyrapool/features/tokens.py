@@ -19,8 +19,13 @@ from pyrapool.core.sample import Region
 from pyrapool.core.threads import helper_thread
 from pyrapool.features.backbone import Backbone, Taps
 from pyrapool.features.tiling import Places, Plan, Tile, Tiling, locate_tokens
-from pyrapool.nn.devices import choose_device, has_fast_bfloat16, keep_freed_memory, one_torch_thread
-from pyrapool.nn.dinov2 import round_weights
+from pyrapool.nn.devices import (
+    choose_device,
+    has_fast_bfloat16,
+    keep_freed_memory,
+    one_torch_thread,
+    round_weights,
+)
 
 REDUCED = (torch.float16, torch.bfloat16)
 

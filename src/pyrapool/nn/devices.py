@@ -59,6 +59,17 @@ def has_fast_bfloat16() -> bool:
     return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
+def round_weights(network: torch.nn.Module, precision: torch.dtype) -> None:
+    """Keeps the linear layers of a frozen network in a 16-bit type, for use under autocast.
+
+    Autocast would round them in the same way at every call, which takes as long as a small image's products.
+    """
+    for module in network.modules():
+        weight = getattr(module, "weight", None)
+        if isinstance(weight, torch.Tensor) and weight.ndim == 2 and hasattr(module, "bias"):
+            module.to(precision)
+
+
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
     """Holds PyTorch to the calling thread, so that its rounding does not depend on the number of cores.

@@ -38,16 +38,6 @@ class _Affine(nn.Module):
         return functional.linear(tokens, self.weight.T, self.bias)
 
 
-def round_weights(network: nn.Module, precision: torch.dtype) -> None:
-    """Keeps the linear layers of any `Dinov2` in `network` in a 16-bit type, for use under autocast.
-
-    Autocast would round them in the same way at every call, which takes as long as a small image's products.
-    """
-    for module in network.modules():
-        if isinstance(module, _Affine):
-            module.to(precision)
-
-
 class _Block(nn.Module):
     """A transformer block, each of whose linear layers is a list of `shards` that share out its outputs.
 
