@@ -1,6 +1,6 @@
 """The default method's speed beside the frozen peer's, as ratios in one run, with cold caches.
 
-python -m benchmarks.latency throughput one-image large-image engines
+python -m benchmarks.latency throughput one-image large-image engines accurate
 """
 
 import json
@@ -33,7 +33,7 @@ from pyrapool.deploy.export import export_model, open_session
 from pyrapool.nn import dinov2, int8
 from pyrapool.nn.devices import has_fast_bfloat16, keep_freed_memory, one_torch_thread
 
-IMAGES, ROUNDS = 64, 3
+IMAGES, ROUNDS, ACCURATE_IMAGES = 64, 3, 11
 ROOT, FIRST_RELEASE = Path(__file__).parents[1], "691cb00"
 # The width and height of the large image: 1.3 megapixels.
 LARGE = (1280, 1024)
@@ -205,6 +205,36 @@ def engines(suite: Path, store: Store) -> None:
     print_table(["model", *cells], rows)
 
 
+def cost_of_accurate(task: Path) -> Row:
+    """Processor seconds to predict one image on one thread: the median, with the two models taking turns."""
+    train, test = splits(task)[0]
+    models = {name: Classifier(preset=name).fit(train).model_ for name in (None, "accurate")}
+    run, seconds = Run(threads=1), []
+    for sample in test.samples[:ACCURATE_IMAGES]:
+        jobs = (partial(model.predict, sample, run) for model in models.values())
+        seconds.append([timeit.timeit(job, timer=time.process_time, number=1) for job in jobs])
+    default, accurate = np.median(seconds, axis=0).tolist()
+    return {
+        "default": default,
+        "accurate": accurate,
+        "views": len(models["accurate"].predictor.head.mix.views),
+    }
+
+
+def accurate(suite: Path, store: Store) -> None:
+    measure = partial(cost_of_accurate, suite / "x-sdd")
+    found = timed(store, {"accurate": "x-sdd"}, measure, lambda: of_preset("accurate") | of_source(dinov2))
+    cells = (
+        f"{found['default']:.2f}",
+        f"{found['accurate']:.2f}",
+        f"{found['accurate'] / found['default']:.0f}",
+    )
+    print_table(
+        ["extra views", "default, s", "`accurate`, s", "times as long"],
+        [[f"{found['views']}{mark(found)}", *cells]],
+    )
+
+
 if __name__ == "__main__":
     parts = {"throughput": throughput, "one-image": one_image, "large-image": large_image, "engines": engines}
-    run_parts(__doc__, "speed", parts)
+    run_parts(__doc__, "speed", parts | {"accurate": accurate})
