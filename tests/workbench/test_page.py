@@ -1,6 +1,7 @@
 """The workbench, in a real browser."""
 
 from contextlib import ExitStack
+from threading import Event
 from time import sleep
 
 import pytest
@@ -10,6 +11,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 from benchmarks.browser import find, resize, serving, texts
 from pyrapool import load
 from pyrapool.core.errors import OutputError
+from pyrapool.workbench import evidence
 from pyrapool.workbench.app import make_app
 from pyrapool.workbench.learning import Choices
 from pyrapool.workbench.table import Mark
@@ -275,3 +277,24 @@ def test_another_class_of_good_parts_asks_for_a_new_training(visit, browser, tra
     find(browser, ".class-row .plain")[1].click()
     page.click("These are the good parts", ".ask")
     page.shows("#guide", "The class of good parts has changed")
+
+
+def test_a_finding_is_accepted_only_once_it_shows_and_not_by_the_right_button(
+    visit, browser, trained, monkeypatch
+):
+    arrived, finding = Event(), {"label": "spot", "box": [0, 0, 50, 50], "confidence": 0.996}
+    monkeypatch.setattr(evidence, "findings", lambda *_: arrived.wait(60) and [finding])
+    before = dict(trained.labels.table.marks)
+    (page := visit(trained)).click("Train", "#steps")
+    page.click("Proposals")
+    page.open_to_draw()
+    page.press("a")
+    early = dict(page.saved())
+    arrived.set()
+    assert early == before
+    page.shows("#viewer-side", "Accept 1 finding")
+    canvas = find(browser, "canvas")[0]
+    ActionChains(browser, duration=0).move_to_element_with_offset(canvas, -80, -80).context_click().perform()
+    assert page.saved() == before
+    ActionChains(browser, duration=0).click().perform()
+    assert len(page.saved()) == len(before) + 1

@@ -106,12 +106,12 @@ export class BoxTool {
     this.stage.zoomBy(span(now) / span(before), ...other);
   }
 
-  #end({ pointerId, type }) {
+  #end({ pointerId, type, button }) {
     const { stage, host } = this, drag = type === "pointerup" ? this.#drag : null;
     this.#pointers.delete(pointerId);
     this.#drag = null;
     if (drag?.box && drag.box[2] > drag.box[0] && drag.box[3] > drag.box[1]) host.onBox(drag.index, drag.box);
-    if (drag && !drag.hasMoved) {
+    if (drag && !drag.hasMoved && button === 0) {
       const own = boxesOf(stage.name).map(([, box]) => box), findings = host.findings();
       const index = this.#at([...own, ...findings.map(({ box }) => box)], drag.point);
       index < own.length ? host.onChoose(index) : host.onAccept(findings[index - own.length]);

@@ -8,7 +8,7 @@ import { mapFor, shown } from "./sections.js";
 import { Stage } from "./stage.js";
 import { boxesOf, labelsOf, redraw, state, tally } from "./state.js";
 import { mapAddress, showsMaps } from "./tiles.js";
-import { $, counted } from "./widgets.js";
+import { $, counted, toast } from "./widgets.js";
 
 // A finding that shares this much with a box (intersection over union) is that box.
 const SAME_OBJECT = 0.3, HOVER_MILLISECONDS = 150;
@@ -107,7 +107,12 @@ export async function nameOne() {
   if (name) giveClass(name);
 }
 
-export const acceptLabel = () => accept([stage.name]) && !viewer.isDrawing && show(viewer.place + 1);
+export function acceptLabel() {
+  // Otherwise the image would be left without the boxes that are about to show.
+  if (viewer.searching) return toast("The model is still looking at this image.");
+  if (accept([stage.name]) && !viewer.isDrawing) show(viewer.place + 1);
+}
+
 export const acceptFindings = () => addBoxes("Accepted", findings());
 export const toggleDrawing = () => change({ isDrawing: !viewer.isDrawing, chosen: -1 });
 export const toggleContrast = () => stage.setContrast(!stage.contrast);
