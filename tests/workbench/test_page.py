@@ -298,3 +298,11 @@ def test_a_finding_is_accepted_only_once_it_shows_and_not_by_the_right_button(
     assert page.saved() == before
     ActionChains(browser, duration=0).click().perform()
     assert len(page.saved()) == len(before) + 1
+
+
+def test_undo_returns_to_the_image_whose_label_it_takes_back(visit, browser, open_session, few, give):
+    give(session := open_session(few), {"c.png": "pit"})
+    (page := visit(session)).press(Keys.ENTER, "1")
+    assert texts(browser, "#viewer-title h2") == ["b.png"]
+    page.press("z", holding=Keys.CONTROL)
+    assert texts(browser, "#viewer-title h2") == ["a.png"]

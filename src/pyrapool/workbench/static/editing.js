@@ -7,7 +7,10 @@ import { $, button, toast } from "./widgets.js";
 
 // Each holds steps: { description, changes: [{ name, before, after }], setup: null or [before, after] }.
 export const done = [], undone = [];
-const failed = [];
+const failed = [], listeners = [];
+
+// `listener` hears the names of the images that an undo or a redo has changed.
+export const onReplay = (listener) => listeners.push(listener);
 
 const same = (first, second) => JSON.stringify(first) === JSON.stringify(second);
 
@@ -37,6 +40,7 @@ function replay(from, to, word) {
     drop(to, step);
     if (error.status !== 409) from.push(last); // After a conflict it could never succeed.
   });
+  listeners.forEach((listener) => listener(step.changes.map(({ name }) => name)));
   toast(`${word}: ${last.description}`);
 }
 

@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { BoxTool } from "./boxes.js";
 import { moveCursor } from "./choosing.js";
+import { onReplay } from "./editing.js";
 import { accept, askForClass, label, setBoxes, unlabel } from "./labelling.js";
 import { mapFor, shown } from "./sections.js";
 import { Stage } from "./stage.js";
@@ -34,6 +35,9 @@ export function show(place) {
   stage.show(viewer.names[place]);
   change({ place, chosen: -1, pixel: null });
 }
+
+// A label moves on to the next image, so undoing it moves back.
+onReplay((names) => $("#viewer").open && names.length === 1 && names[0] !== stage.name && show(viewer.names.indexOf(names[0])));
 
 $("#viewer").onclose = () => {
   stage.showMap(null);
