@@ -306,3 +306,10 @@ def test_undo_returns_to_the_image_whose_label_it_takes_back(visit, browser, ope
     assert texts(browser, "#viewer-title h2") == ["b.png"]
     page.press("z", holding=Keys.CONTROL)
     assert texts(browser, "#viewer-title h2") == ["a.png"]
+
+
+def test_only_the_whole_is_shown_as_a_hundred_percent(visit, browser, open_session, few):
+    visit(open_session(few))
+    script = "import('./static/widgets.js').then(({ percent }) => arguments[1](arguments[0].map(percent)))"
+    shown = browser.execute_async_script(script, [0, 0.856, 0.996, 1, 2.5])
+    assert shown == ["0%", "86%", "99%", "100%", "250%"]

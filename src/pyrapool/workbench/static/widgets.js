@@ -13,7 +13,8 @@ const ICONS = {
 
 export const $ = (selector) => document.querySelector(selector);
 export const counted = (count, noun, plural = `${noun}s`) => `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
-export const percent = (share) => `${Math.round(100 * share)}%`;
+// A share short of the whole is never rounded up to it: 100% would say that nothing was missed.
+export const percent = (share) => `${Math.min(Math.round(100 * share), share < 1 ? 99 : Infinity)}%`;
 export const key = (text) => make("kbd", {}, text);
 export const div = (className, ...children) => make("div", { className }, ...children.filter(Boolean));
 export const span = (className, ...children) => make("span", { className }, ...children.filter(Boolean));
