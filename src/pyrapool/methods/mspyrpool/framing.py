@@ -53,7 +53,7 @@ class Framing:
         (top, left), (bottom, right), (height, width) = (pair.tolist() for pair in window)
         inside = _grey_if_colourless(image[max(top, 0) : bottom, max(left, 0) : right])
         real, level = self.normalise(torch.from_numpy(inside.astype(np.float32)), description.channels)
-        del image, inside  # A very large image is then held no more than twice.
+        del image, inside  # This routine then holds a very large image no more than twice.
         y, x = max(-top, 0), max(-left, 0)
         pixels = level.repeat(bottom - top, right - left, 1)
         pixels[y : y + real.shape[0], x : x + real.shape[1]] = real
