@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -17,12 +16,11 @@ STORED_ONLY = "PYRAPOOL_BENCHMARKS_STORED_ONLY"
 NOT_MEASURED_STATUS = 3
 
 MARK = "†"
-STALE, UNRECORDED = "from code that has since changed", "with no record of the code that gave them"
 
 Row: TypeAlias = dict[str, Any]
 
-# The reasons for which the results handed out since the last table are outdated, by their keys.
-_outdated: dict[str, str] = {}
+# The keys of the outdated results that were handed out since the last table.
+_outdated: set[str] = set()
 
 
 class Outdated(Row):
@@ -50,12 +48,12 @@ class Store:
         key = json.loads(json.dumps(key))
         probe = probe or (partial(of_method, **key) if "method" in key else of_method)
         stored = next((row for row in self.rows() if row["key"] == key), None)
-        if stored and "fingerprint" in stored and agree(stored["fingerprint"], probe()):
+        if stored and agree(stored["fingerprint"], probe()):
             return stored["result"]
         if os.environ.get(STORED_ONLY):
             if stored is None:
                 raise SystemExit(NOT_MEASURED_STATUS)
-            _outdated[json.dumps(key)] = STALE if "fingerprint" in stored else UNRECORDED
+            _outdated.add(json.dumps(key))
             return Outdated(stored["result"])
         row = {"key": key, "commit": commit(), "fingerprint": probe(), "result": measure()}
         rows = [*(other for other in self.rows() if other["key"] != key), row]
@@ -73,9 +71,9 @@ def mark(*results: Row) -> str:
 
 def take_warning() -> str | None:
     """The line for under a table, if any result handed out since the last call is outdated."""
-    reasons = [f"{count} {reason}" for reason, count in Counter(_outdated.values()).items()]
+    count = len(_outdated)
     _outdated.clear()
-    return f"{MARK} Outdated results in this table: {', and '.join(reasons)}." if reasons else None
+    return f"{MARK} Results in this table from code that has since changed: {count}." if count else None
 
 
 @cache

@@ -42,7 +42,6 @@ def test_a_result_is_measured_again_once_the_solver_changes(tmp_path, change_sol
 
 def test_without_measuring_outdated_results_are_marked(tmp_path, change_solver, monkeypatch, capsys):
     results = Store("s", tmp_path)
-    results.path.write_text('{"key": {"task": "old"}, "result": {"score": 7}}\n')
     results.get(KEY, lambda: {"score": 1})
     monkeypatch.setenv(store.STORED_ONLY, "1")
 
@@ -52,9 +51,7 @@ def test_without_measuring_outdated_results_are_marked(tmp_path, change_solver, 
 
     assert printed(KEY) == ["| 1.0 |"]
     change_solver()
-    *rows, _, warning = printed(KEY, {"task": "old"})
-    assert rows == ["| 1.0 † |", "| 7.0 † |"]
-    assert f"1 {store.STALE}, and 1 {store.UNRECORDED}" in warning
+    assert printed(KEY) == ["| 1.0 † |", "", "† Results in this table from code that has since changed: 1."]
     with pytest.raises(SystemExit, match=str(store.NOT_MEASURED_STATUS)):
         printed({"task": "new"})
 
