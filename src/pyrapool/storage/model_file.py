@@ -21,7 +21,7 @@ from pyrapool.inference.model import Model
 from pyrapool.methods import METHODS, get_method
 from pyrapool.storage import schema
 from pyrapool.storage.atomic import check_destination, write_atomically
-from pyrapool.storage.migration import from_format_1
+from pyrapool.storage.migration import migrated
 from pyrapool.storage.records import from_record, to_record
 from pyrapool.storage.schema import FORMAT_VERSION
 
@@ -58,7 +58,7 @@ def load_model(path: Path) -> Model:
     """
     header, tensors = _read(path)
     try:
-        record = from_format_1(header["model"]) if header["format"] == 1 else header["model"]
+        record = migrated(header["model"], tensors, header["format"])
         model: Model = from_record(schema.Model.model_validate(record, context=tensors))
         _try_out(model)
     except MemoryError:

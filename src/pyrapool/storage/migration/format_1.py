@@ -1,4 +1,4 @@
-"""Brings the records of a format 1 file to today's format."""
+"""Brings the records of a format 1 file to format 2."""
 
 from typing import Any
 
