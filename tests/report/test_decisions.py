@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pyrapool.inference.verdicts import FAIL, PASS, REVIEW
+from pyrapool.core.reasons import FAIL, PASS, REVIEW
 from pyrapool.report.decisions import Decisions
 
 # Five good parts: clear, on the threshold, an outlier, unknown, failed. Four defects: passed, on the

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from pyrapool.cli.terminal import say, show_table
+from pyrapool.core.reasons import VERDICTS
 from pyrapool.data.messages import counted, examples
 from pyrapool.inference.model import Model
 from pyrapool.inference.rows import describe_sample
 from pyrapool.inference.rules import Rule
-from pyrapool.inference.verdicts import VERDICTS, threshold_caveat, why_no_verdict
+from pyrapool.inference.verdicts import threshold_caveat, why_no_verdict
 from pyrapool.report.assessment import Assessment
 from pyrapool.report.decisions import Decisions, held_out_decisions, review_table
 from pyrapool.report.wording import (

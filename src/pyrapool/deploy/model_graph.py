@@ -10,10 +10,10 @@ from torch import Tensor
 
 from pyrapool import __version__
 from pyrapool.core.predictor import Scores
+from pyrapool.core.reasons import VERDICTS
 from pyrapool.deploy.graph import IR_VERSION, OPSET, Graph
 from pyrapool.deploy.pipelines import PIPELINES, REGION, SIZE
 from pyrapool.inference.model import Model
-from pyrapool.inference.verdicts import VERDICTS
 
 # The last output: the predictor's class scores, by which `export` checks a graph before it drops them.
 RAW_SCORES = "raw_scores"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pyrapool.core.cancellation import Cancelled
 from pyrapool.core.errors import DataError, OutputError, SettingsError
+from pyrapool.core.reasons import VERDICTS
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Decoded, Planes, Sample
 from pyrapool.data.decoding import decode_file
@@ -19,7 +20,7 @@ from pyrapool.inference.drift_monitor import DriftMonitor
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import LACKS_REGION, Prediction
 from pyrapool.inference.rows import failure, json_row, timestamp
-from pyrapool.inference.verdicts import VERDICTS, why_no_verdict
+from pyrapool.inference.verdicts import why_no_verdict
 from pyrapool.storage.atomic import make_folder, refusing_failure, write_atomically
 
 # The shortest pause between two listings of the folder, in seconds.

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyrapool.core.detection import finding_score
 from pyrapool.core.predictor import Output
+from pyrapool.core.reasons import REVIEW, VERDICTS
 from pyrapool.core.sample import Region
 from pyrapool.inference.findings import Finding, measure
 from pyrapool.inference.rough import anomaly_detections
 from pyrapool.inference.rules import apply_rules, without_excused
-from pyrapool.inference.verdicts import REVIEW, VERDICTS, verdict_codes
+from pyrapool.inference.verdicts import verdict_codes
 
 if TYPE_CHECKING:
     from pyrapool.inference.model import Model

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pyrapool.core.reasons import FAIL, PASS, REVIEW
 from pyrapool.data.messages import counted
 from pyrapool.validation.thresholds import groups_needed
 
 if TYPE_CHECKING:
     from pyrapool.inference.model import Model
-
-VERDICTS = ("pass", "fail", "review")
-PASS, FAIL, REVIEW = range(3)
 
 
 def verdict_codes(defect_scores: Any, unjudged: Any, xp: ModuleType = np) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyrapool.core.errors import DataError
+from pyrapool.core.reasons import REVIEW, VERDICTS
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.core.targets import Targets
@@ -18,7 +19,6 @@ from pyrapool.inference.detecting import detect_each
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
 from pyrapool.inference.rows import describe_sample
-from pyrapool.inference.verdicts import REVIEW, VERDICTS
 from pyrapool.report.decisions import Decisions, inspection_json, review_table
 from pyrapool.report.findings import Comparison, detection_json
 from pyrapool.report.wording import ChanceWarning, chance_warning, held_out_warning

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyrapool.core.reasons import FAIL, PASS, REVIEW, VERDICTS
 from pyrapool.inference.model import Model
-from pyrapool.inference.verdicts import FAIL, PASS, REVIEW, VERDICTS, verdict_codes
+from pyrapool.inference.verdicts import verdict_codes
 from pyrapool.validation.inspection_metrics import Auroc, Rate, auroc, error_curve
 from pyrapool.validation.outcomes import Decided, Outcomes
 from pyrapool.validation.thresholds import groups_needed

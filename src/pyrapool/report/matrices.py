@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrapool.inference.verdicts import VERDICTS
+from pyrapool.core.reasons import VERDICTS
 from pyrapool.report.assessment import Assessment
 from pyrapool.validation.calibration import confidences
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pyrapool.core.reasons import VERDICTS
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
-from pyrapool.inference.verdicts import VERDICTS, threshold_caveat, verdict_codes
+from pyrapool.inference.verdicts import threshold_caveat, verdict_codes
 from pyrapool.report.assessment import Assessment
 from pyrapool.report.wording import Headline, describe_classes, detection_headlines, report_headlines
 from pyrapool.training.active_learning import is_unnamed_defect

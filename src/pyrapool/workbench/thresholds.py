@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from pyrapool.core.reasons import PASS
 from pyrapool.core.sample import Sample
 from pyrapool.inference.model import Model
-from pyrapool.inference.verdicts import PASS
 from pyrapool.report.assessment import Assessment, cross_validation
 from pyrapool.report.decisions import ON_THRESHOLD, offered_thresholds
 from pyrapool.report.wording import Headline, headlines

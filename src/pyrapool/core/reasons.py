@@ -1,0 +1,24 @@
+"""The verdicts, and the reasons for which a part does not pass.
+
+A controller and an ONNX graph are given each one's index, so new ones go at the end.
+"""
+
+VERDICTS = ("pass", "fail", "review")
+PASS, FAIL, REVIEW = range(3)
+
+REASONS = (
+    "",  # A pass has none.
+    "defect",
+    "missing",
+    "colour",
+    "size",
+    "position",
+    "rule",
+    "no-part",
+    "out-of-view",
+    "unknown",
+    "unreadable",
+    "unvalidated",
+    # These come from the station and from `watch`, and never from a model.
+    "late",
+)
