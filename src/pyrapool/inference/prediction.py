@@ -54,6 +54,13 @@ class Prediction:
     observation: Observation
     findings: tuple[Finding, ...] | None = None
 
+    @property
+    def reason(self) -> str | None:
+        """Why the part does not pass, as a word of `REASONS`; `None` if there is no verdict."""
+        if self.verdict == "review":
+            return "unreadable" if self.has_more_pages else "unknown" if self.unknown else "unvalidated"
+        return self.verdict and "defect" * (self.verdict == "fail")
+
 
 class Caveats:
     """Gathers the samples that were not read as the user may expect, to name them once."""

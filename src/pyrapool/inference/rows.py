@@ -22,7 +22,7 @@ def columns(model: Model, samples: Collection[Sample], scores: bool) -> list[str
     names = ["path", "labels" if model.multilabel else "label", *COMMON_COLUMNS, "review"]
     return [
         *names,
-        *(("defect_score", "verdict") if model.gives_verdicts else ()),
+        *(("defect_score", "verdict", "reason") if model.gives_verdicts else ()),
         *(Region._fields if any(sample.region for sample in samples) else ()),
         *(["frame"] if any(isinstance(sample.source, Frame) for sample in samples) else ()),
         *(f"score:{name}" for name in model.classes if scores),
@@ -38,7 +38,7 @@ def cells(model: Model, sample: Sample, result: Prediction | DataError) -> dict[
         return (
             row
             | {"error": str(result), "review": True}
-            | ({"verdict": "review"} if model.gives_verdicts else {})
+            | ({"verdict": "review", "reason": "unreadable"} if model.gives_verdicts else {})
         )
     return row | {
         "labels" if model.multilabel else "label": "|".join(result.labels),
@@ -46,7 +46,7 @@ def cells(model: Model, sample: Sample, result: Prediction | DataError) -> dict[
         "unknown": result.unknown,
         "novelty": result.novelty,
         "review": result.review,
-        **({"defect_score": result.defect_score, "verdict": result.verdict} if model.gives_verdicts else {}),
+        **{name: getattr(result, name) for name in ("defect_score", "verdict", "reason") if result.verdict},
         **{
             f"score:{name}": chance
             for name, chance in zip(model.classes, result.probabilities.tolist(), strict=True)
