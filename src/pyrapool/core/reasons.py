@@ -21,4 +21,10 @@ REASONS = (
     "unvalidated",
     # These come from the station and from `watch`, and never from a model.
     "late",
+    "overrun",
+    "stuck",
+    "no-image",
+    "no-recipe",
+    "no-model",
+    "no-record",
 )
