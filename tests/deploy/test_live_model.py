@@ -1,3 +1,4 @@
+import json
 from hashlib import sha256
 from threading import Event
 
@@ -43,3 +44,9 @@ def test_it_follows_the_file_by_itself(model_file, listener, monkeypatch):
         save_model(live.current.model.with_policy(false_rejects=0.5), model_file)
         assert changed.wait(60)
     assert live.current.checksum == checksum(model_file)
+
+
+def test_a_copy_over_the_file_while_it_loads_changes_nothing(model_file, listener, monkeypatch):
+    first, loads = checksum(model_file), json.loads
+    monkeypatch.setattr(json, "loads", lambda text: (model_file.write_bytes(b""), loads(text))[1])
+    assert LiveModel(model_file, listener).current.checksum == first

@@ -1,16 +1,16 @@
 """A model that follows its file, for the commands that run for months."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 from threading import Event, Thread
 from typing import NamedTuple
 
-from pyrapool.core.errors import ModelFileError, first_line
+from pyrapool.core.errors import ModelFileError, PyrapoolError, first_line
 from pyrapool.core.run import Progress
 from pyrapool.inference.model import Model
-from pyrapool.storage.locking import content_digest
-from pyrapool.storage.model_file import load_model
+from pyrapool.storage.model_file import parse_model, read_model_bytes
 
 # Seconds between two looks at the file.
 CHECK_SECONDS = 1.0
@@ -26,6 +26,12 @@ class Loaded(NamedTuple):
 class LiveModel:
     """Holds the latest usable model that a file has had.
 
+    Args:
+        path: the model file.
+        progress: hears of each change.
+        prepare: is given each model and the bytes of its file before it is used. It may refuse the model by
+            raising a `PyrapoolError`.
+
     Attributes:
         current: it is replaced as a whole, so work that reads it once has a model and that model's checksum.
 
@@ -33,8 +39,10 @@ class LiveModel:
         ModelFileError: the file is not usable at the start.
     """
 
-    def __init__(self, path: Path, progress: Progress) -> None:
-        self._path, self._progress = path, progress
+    def __init__(
+        self, path: Path, progress: Progress, prepare: Callable[[Loaded, bytes], None] = lambda *_: None
+    ) -> None:
+        self._path, self._progress, self._prepare = path, progress, prepare
         self._seen = self._tried = self._version()
         self.current = self._load()
 
@@ -53,7 +61,7 @@ class LiveModel:
                 raise ModelFileError(
                     f"{self._path}: the new model gives no verdicts. To use it, start again."
                 )
-        except (ModelFileError, MemoryError) as error:
+        except (PyrapoolError, MemoryError) as error:
             cause = str(error) or f"{self._path}: {first_line(error)}."
             self._progress.notice(f"{cause} The model {self.current.checksum} stays in use.")
             return
@@ -79,11 +87,10 @@ class LiveModel:
             thread.join()
 
     def _load(self) -> Loaded:
-        before = self._version()
-        model, digest = load_model(self._path), content_digest(self._path)
-        if digest is None or self._version() != before:
-            raise ModelFileError(f"{self._path}: changed while it was being read. Let its writer finish.")
-        return Loaded(model, digest.hex())
+        content = read_model_bytes(self._path)
+        loaded = Loaded(parse_model(content, self._path), sha256(content).hexdigest())
+        self._prepare(loaded, content)
+        return loaded
 
     def _version(self) -> tuple[int, ...] | None:
         try:

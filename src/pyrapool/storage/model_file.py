@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from pyrapool.core.errors import ModelFileError
 from pyrapool.core.limits import MAX_MODEL_HEADER_BYTES
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
+from pyrapool.data.messages import open_regular
 from pyrapool.inference.model import Model
 from pyrapool.methods import METHODS, get_method
 from pyrapool.storage import schema
@@ -56,7 +57,28 @@ def load_model(path: Path) -> Model:
     Raises:
         ModelFileError: it is missing, foreign, damaged, of a later format, or not as the schema requires.
     """
-    header, tensors = _read(path)
+    return parse_model(read_model_bytes(path), path)
+
+
+def read_model_bytes(path: Path) -> bytes:
+    """Returns the content of a file that starts as a model does.
+
+    The file is read and closed at once. If it were mapped into memory, a copy over it would kill this
+    process, and on Windows nobody could replace it meanwhile.
+    """
+    try:
+        with open_regular(path) as file:
+            if not file.read(8 + len(SIGNATURE)).endswith(SIGNATURE):
+                raise ModelFileError(f"{path}: not a pyrapool model. Give a file that `train` wrote.")
+            file.seek(0)
+            return file.read()
+    except OSError as error:
+        raise ModelFileError(f"{path}: {error.strerror or error}. Give a file that `train` wrote.") from None
+
+
+def parse_model(content: bytes, path: Path) -> Model:
+    """Does the rest of `load_model`, on what `read_model_bytes` gave. `path` is for the messages."""
+    header, tensors = _unpack(content, path)
     try:
         record = migrated(header["model"], tensors, header["format"])
         model: Model = from_record(schema.Model.model_validate(record, context=tensors))
@@ -71,20 +93,18 @@ def load_model(path: Path) -> Model:
     return model
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _unpack(content: bytes, path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
-        _check_start(path)
-        with safe_open(path, framework="np") as file:
-            header = json.loads(file.metadata()[KEY])
-            if header["format"] > FORMAT_VERSION or header["method"] not in METHODS:
-                raise ModelFileError(f"{path}: written by a newer version of pyrapool. Upgrade to read it.")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        if (length := int.from_bytes(content[:8], "little")) > MAX_MODEL_HEADER_BYTES:
+            raise ValueError(f"its header is over the limit of {MAX_MODEL_HEADER_BYTES // 2**20} MiB")
+        header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"][KEY])
+        if header["format"] > FORMAT_VERSION or header["method"] not in METHODS:
+            raise ModelFileError(f"{path}: written by a newer version of pyrapool. Upgrade to read it.")
+        tensors = load(content)
         if header["sha256"] != _checksum(header["model"], tensors):
             raise ValueError("its checksum does not match")
     except ModelFileError:
         raise
-    except OSError as error:
-        raise ModelFileError(f"{path}: {error.strerror or error}. Give a file that `train` wrote.") from None
     except (SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise ModelFileError(
             f"{path}: the model file is cut short or altered ({error}). Copy it again, or train again."
@@ -111,15 +131,6 @@ def _cause(error: Exception) -> str:
         return f"{'.'.join(map(str, ('model', *first['loc'])))}: {first['msg'].removeprefix('Value error, ')}"
     text = str(error).strip().partition("\n")[0][:200]
     return f"it lacks {text}" if isinstance(error, KeyError) else text
-
-
-def _check_start(path: Path) -> None:
-    with path.open("rb") as file:
-        length, signature = int.from_bytes(file.read(8), "little"), file.read(len(SIGNATURE))
-    if signature != SIGNATURE:
-        raise ModelFileError(f"{path}: not a pyrapool model. Give a file that `train` wrote.")
-    if length > MAX_MODEL_HEADER_BYTES:
-        raise ValueError(f"its header is over the limit of {MAX_MODEL_HEADER_BYTES // 2**20} MiB")
 
 
 def _checksum(tree: Any, arrays: dict[str, np.ndarray]) -> str:
