@@ -4,6 +4,7 @@ import errno
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -84,6 +85,23 @@ def test_a_full_disk_leaves_the_earlier_model(model, pyrapool, monkeypatch):
     status, _, messages = pyrapool("review", model, "--below", 0.5)
     assert (status, "No space left" in messages) == (1, True)
     assert [path.read_bytes() for path in model.parent.iterdir()] == [earlier]
+
+
+@pytest.mark.parametrize("refusals", [3, 1000])
+def test_a_reader_that_holds_the_file_on_windows_costs_no_work(refusals, model, pyrapool, monkeypatch):
+    replace, held = Path.replace, iter(range(refusals))
+
+    def as_on_windows(draft, target):
+        if next(held, None) is not None:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    monkeypatch.setattr("pyrapool.storage.atomic.REPLACE_PAUSE", 0)
+    status, _, messages = pyrapool("review", model, "--below", 0.123)
+    written = model if refusals == 3 else model.with_name("m-new")
+    assert load(written).model_.policy.review_below == 0.123
+    assert (status, "m-new" in messages) == ((0, False) if refusals == 3 else (1, True))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")

@@ -3,13 +3,17 @@
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from pyrapool.core.errors import OutputError
+
+# Windows replaces no file that a reader holds open. It is tried this often, with these seconds between.
+REPLACE_TRIES, REPLACE_PAUSE = 50, 0.1
 
 
 def check_destination(path: Path, kind: str, is_own: Callable[[bytes], bool]) -> None:
@@ -47,7 +51,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, draft)
-        draft.replace(path.resolve())
+        for _ in range(REPLACE_TRIES):
+            with suppress(PermissionError):
+                draft.replace(path.resolve())
+                return
+            time.sleep(REPLACE_PAUSE)
+        kept = write_beside_others(path.with_stem(f"{path.stem}-new"), draft.read_bytes())
+        raise OutputError(
+            f"{path}: cannot be replaced, as when another program holds it open. The new one is saved as "
+            f"{kept}. Close that program, and rename it."
+        )
 
 
 def write_atomically(path: Path, data: bytes) -> None:
