@@ -6,6 +6,7 @@ import sys
 import time
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from hashlib import sha256
 from http.client import HTTPConnection
 from io import BytesIO
@@ -86,6 +87,9 @@ def test_bad_requests_get_their_cause(connect, upload):
         for request, status, cause in [
             ({"files": {"file": ("a.png", b"text")}}, 422, "a.png: not an image"),
             ({"files": {"file": ("a.png", upload["file"][1][:99])}}, 422, "cut short"),
+            ({"files": [*upload.items()] * 2}, 422, "one image a request"),
+            ({"files": upload | {"other": upload["file"]}}, 422, "one image a request"),
+            ({"files": upload, "data": {"region": ["0,0,9,9", "9,9,20,20"]}}, 422, "a field twice"),
             ({"data": {"file": "a.png"}}, 422, "the image itself"),
             ({"files": upload, "data": {"region": "1,2"}}, 422, "four numbers"),
             ({"files": upload, "data": {"region": "900,0,990,9"}}, 422, "outside the image"),
@@ -257,7 +261,7 @@ def busy_service(plain, upload, monkeypatch):
     run = Run(threads=1)
     with service.listen("127.0.0.1", 0) as listener, ThreadPoolExecutor(1) as pool:
         connection = HTTPConnection(*listener.getsockname(), timeout=30)
-        pool.submit(service.run_app, make_app(plain, Limits(), run, print), listener, run)
+        pool.submit(service.run_app, make_app(plain, Limits(), run, id), listener, run)
         request = httpx.Request("POST", "http://localhost/predict", files=upload)
         connection.request("POST", "/predict", request.read(), dict(request.headers))
         started.wait(30)
@@ -277,3 +281,18 @@ def test_long_work_does_not_hold_up_the_end_of_the_service(busy_service):
     server, connection, _ = busy_service
     server.should_exit = True
     assert connection.getresponse().status == 503
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_client_that_sends_all_before_it_reads_gets_the_413(chunked, busy_service):
+    _, busy, _ = busy_service
+    body = [b"--a\r\nContent-Disposition: form-data; name=file; filename=a\r\n\r\n", *[bytes(10**6)] * 90]
+    headers = {"content-type": "multipart/form-data; boundary=a", "connection": "close"}
+    with closing(HTTPConnection(busy.host, busy.port, timeout=30)) as connection:
+        connection.request("POST", "/predict", iter(body) if chunked else b"".join(body), headers)
+        response = connection.getresponse()
+        assert (response.status, b"--max-upload" in response.read()) == (413, True)
+
+
+def test_an_idle_connection_outlasts_a_weekend(busy_service):
+    assert busy_service[0].config.timeout_keep_alive > 3 * 24 * 3600

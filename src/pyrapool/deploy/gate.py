@@ -44,10 +44,20 @@ class Gate:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         uploading = scope["method"] == "POST"
-        if refusal := self._refusal(Headers(scope=scope), uploading):
-            return await self.refuse(scope, refusal)(scope, receive, send)
-        received = 0
+        headers, received = Headers(scope=scope), 0
         deadline: float | None = asyncio.get_running_loop().time() + UPLOAD_SECONDS
+
+        async def discard_rest() -> None:
+            """Most clients read no answer until they have sent all, and would see a broken connection."""
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    while (await receive()).get("more_body"):
+                        pass
+
+        if refusal := self._refusal(headers, uploading):
+            if headers.get("expect", "").lower() != "100-continue":
+                await discard_rest()
+            return await self.refuse(scope, refusal)(scope, receive, send)
 
         async def counted() -> Message:
             nonlocal received, deadline
@@ -60,6 +70,8 @@ class Gate:
                 ) from None
             received += len(message.get("body", b""))
             if received > self.limits.upload_bytes:
+                if message.get("more_body"):
+                    await discard_rest()
                 raise self._too_large()
             if not message.get("more_body"):
                 deadline = None  # All that can still come is the client's hanging up.

@@ -24,6 +24,7 @@ LOGGED = (
     "review",
     "defect_score",
     "verdict",
+    "reason",
     "drift",
     "model",
     "error",

@@ -45,6 +45,8 @@ MAX_IMAGE_SIDE = 4096
 LEAST_DRAWING_SIDE = 800
 # How long the requests in flight may go on after Ctrl-C or SIGTERM. Docker kills a container after 10.
 GRACE_SECONDS = 5
+# A controller keeps its connection while the line stands still, and many never try a request twice.
+IDLE_SECONDS = 7 * 24 * 3600
 
 DESCRIPTION = (
     "Every answer to a POST is a JSON object. Its 'model' is the SHA-256 of the model file. A refusal has "
@@ -87,7 +89,7 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
         if scope["method"] == "POST":
             body |= {
                 "review": True,
-                **({"verdict": "review"} if model.gives_verdicts else {}),
+                **({"verdict": "review", "reason": "unreadable"} if model.gives_verdicts else {}),
                 "model": checksum,
             }
         scope[ANSWER].update(body)
@@ -112,6 +114,10 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
 
     async def answer(request: Request, file: UploadFile, region: str, work: Work) -> dict[str, Any]:
         name = request.scope[ANSWER]["path"] = file.filename or "file"
+        form = await request.form()
+        fields = form.multi_items()
+        if len(fields) > len(form) or sum(not isinstance(value, str) for _, value in fields) > 1:
+            raise DataError("The request has several files, or a field twice. Send one image a request.")
 
         def decode_and_work() -> dict[str, Any]:
             run.check_cancelled()
@@ -229,7 +235,7 @@ def run_app(app: FastAPI, listener: socket.socket, run: Run) -> None:
 
     # Otherwise each answer on a kept connection waits 40 ms for the client's acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    Server(uvicorn.Config(app, log_level="error")).run([listener])
+    Server(uvicorn.Config(app, log_level="error", timeout_keep_alive=IDLE_SECONDS)).run([listener])
 
 
 async def cancel_on_hang_up(request: Request, work: Cancellation) -> None:
