@@ -43,9 +43,10 @@ def batch(*sizes):
 
 
 def test_one_graph_serves_every_size():
-    layers = EveryLayer()
+    layers = EveryLayer().double()
     compiled = torch.compile(layers, fullgraph=True, dynamic=True, backend="eager")
-    for inputs in batch(*[(30, 21)] * 6, (12, 25)), batch((41, 33), (20, 20), (13, 12)):
+    for images, sizes in batch(*[(30, 21)] * 6, (12, 25)), batch((41, 33), (20, 20), (13, 12)):
+        inputs = images.double(), sizes
         assert_same_values_and_gradients(compiled(*inputs), layers(*inputs), list(layers.parameters()))
         compiled = torch.compiler.set_stance("fail_on_recompile")(compiled)
 
