@@ -12,28 +12,37 @@ from torch.nn.functional import layer_norm
 from pyrapool import Classifier, PyrapoolError, load
 from pyrapool.core.errors import Notice
 from pyrapool.features.backbone import plain_config
+from pyrapool.features.runtimes import Runtime, run_backbone
 from pyrapool.features.weights import fetch_backbone
 from pyrapool.nn.devices import round_weights
-from pyrapool.nn.dinov2 import Dinov2
 
 
 @pytest.mark.parametrize("size", [(64, 64), (16, 104)])
 def test_own_forward_pass_equals_the_librarys(size, tiny):
-    backbone, pixels = fetch_backbone(tiny["backbone"]), torch.rand(1, 3, *size)
-    taps = backbone.build((1, 3))
-    assert isinstance(taps.network, Dinov2)
+    backbone, pixels = fetch_backbone(tiny["backbone"]), torch.rand(2, 3, *size)
+    mean, deviation = (torch.tensor(each)[:, None, None] for each in (backbone.mean, backbone.deviation))
     with torch.no_grad():
         reference = transformers.AutoModel.from_pretrained(tiny["backbone"])
-        states = reference((pixels - taps.mean) / taps.deviation, output_hidden_states=True).hidden_states
-    for found, depth in zip(taps(pixels), (1, 3), strict=True):
-        # The weights are rounded to half precision.
-        assert torch.allclose(found, layer_norm(states[depth][0], (32,)), atol=0.02)
+        states = reference((pixels - mean) / deviation, output_hidden_states=True).hidden_states
+    found = run_backbone(backbone, Runtime((1, 3), torch.device("cpu"), torch.float32), pixels)
+    # The weights are rounded to half precision.
+    assert torch.allclose(
+        found, torch.cat([layer_norm(states[depth], (32,)) for depth in (1, 3)], 2), atol=0.02
+    )
+    assert torch.allclose(found, backbone.build((1, 3))(pixels), atol=1e-3)
+
+
+def test_models_of_one_backbone_hold_one_copy(pretrained, tmp_path):
+    pretrained.save(tmp_path / "m")
+    assert (
+        load(tmp_path / "m").model_.predictor.encoder.backbone is pretrained.model_.predictor.encoder.backbone
+    )
 
 
 def test_the_real_backbone_takes_the_quick_path(hub):
     backbone = hub()
     assert backbone.choose_depths(None) == (6, 9, 12)
-    assert isinstance(backbone.build((1,)).network, Dinov2)
+    assert backbone.is_dinov2
 
 
 SMALL = {

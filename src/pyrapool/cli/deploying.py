@@ -15,7 +15,7 @@ from pyrapool.storage.model_file import load_model
 
 def export(model_file: Path, output: Path, verdict: bool) -> None:
     """Writes the model as an ONNX graph, with an image on which to test it."""
-    require_extra("onnx", "onnx", "onnxruntime", "onnxscript")
+    require_extra("onnx", "onnxscript")
     from pyrapool.deploy.export import computes_in_int8, export_model
 
     say("Exporting, and checking the result with ONNX Runtime.", stderr=True)

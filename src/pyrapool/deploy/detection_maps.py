@@ -4,14 +4,20 @@ import torch
 from torch import Tensor
 from torch.export import Dim
 
-from pyrapool.deploy.graph import Graph
+from pyrapool.deploy.graph import TracedGraph
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.pretrained.detection.head import token_boxes
 from pyrapool.methods.pretrained.detection.locator import Locator
 
 
 def add_detection_maps(
-    graph: Graph, locator: Locator, encoder: TokenEncoder, image: str, region: str, embedded: str, grid: str
+    graph: TracedGraph,
+    locator: Locator,
+    encoder: TokenEncoder,
+    image: str,
+    region: str,
+    embedded: str,
+    grid: str,
 ) -> tuple[str, dict[str, str]]:
     """Adds the heads, on the `embedded` tokens of a region, whose rows and columns are `grid`.
 
@@ -40,6 +46,7 @@ def add_detection_maps(
     )
     if not locator.has_masks:
         return scores, {"confidence_map": confidences, "box_map": shapes}
-    plane, size = graph.op("Squeeze", shapes, graph.constant([0, 1])), graph.op("Sub", stop, start)
-    logits = graph.op("Resize", plane, "", "", size, mode="linear", antialias=1, exclude_outside=1)
+    logits = graph.resize_planes(
+        graph.op("Squeeze", shapes, [0, 1]), graph.op("Sub", stop, start), cubic=False
+    )
     return scores, {"confidence_map": confidences, "mask_map": logits}

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 from scipy.ndimage import gaussian_filter
 
@@ -18,6 +17,7 @@ from pyrapool.deploy.pipelines import PIPELINES
 from pyrapool.inference.model import Model
 from pyrapool.inference.verdicts import why_no_verdict
 from pyrapool.methods.pretrained.predictor import Pretrained
+from pyrapool.nn.onnx_graph import open_session
 from pyrapool.storage.atomic import check_destination, write_atomically, write_beside_others
 from pyrapool.storage.sorting import encode_image
 from pyrapool.validation.calibration import probabilities
@@ -137,12 +137,6 @@ def _difference(
             return np.inf
         differences = np.append(differences, outputs[0] - expected.probabilities)
     return float(np.abs(np.nan_to_num(differences, nan=np.inf)).max())
-
-
-def open_session(content: bytes, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def _test_image(model: Model, height: int, width: int) -> np.ndarray:

@@ -4,8 +4,6 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from hashlib import sha256
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-OPSET, IR_VERSION = 18, 9
+from pyrapool.nn.onnx_graph import OPSET, Graph
 
 
 class _Piece(nn.Module):
@@ -26,36 +24,48 @@ class _Piece(nn.Module):
         return tuple(self.function(*inputs))
 
 
-class Graph:
-    """Values are known by name. Constants always go to the outermost graph, where a runtime can pack them."""
-
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self._numbers = count()
-        self._known: dict[tuple[object, ...], str] = {}
-
-    def name(self) -> str:
-        return f"v{next(self._numbers)}"
-
-    def constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), self.name()))
-        return self.constants[-1].name
-
-    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        self.nodes.append(helper.make_node(kind, inputs, [self.name()], **attributes))
-        return self.nodes[-1].output[0]
+class TracedGraph(Graph):
+    """Constants always go to the outermost graph, where a runtime can pack them."""
 
     def cut(self, image: str, start: str, stop: str) -> str:
-        return self.op("Slice", image, start, stop, self.constant([0, 1]))
+        """Adds `image[start[0] : stop[0], start[1] : stop[1]]`."""
+        return self.op("Slice", image, start, stop, [0, 1])
 
     def resize(self, pixels: str, size: str) -> str:
-        """H x W x 3 to 1 x 3 x `size`, as PyTorch's antialiased bicubic does."""
-        planes = self.op("Unsqueeze", self.op("Transpose", pixels, perm=[2, 0, 1]), self.constant([0]))
-        shape = self.op("Concat", self.constant([1, 3]), size, axis=0)
-        return self.op(
-            "Resize", planes, "", "", shape, mode="cubic", antialias=1, cubic_coeff_a=-0.5, exclude_outside=1
+        """Adds `resampled`: from H x W x 3 to 1 x 3 x `size`."""
+        planes = self.op("Unsqueeze", self.op("Transpose", pixels, perm=[2, 0, 1]), [0])
+        return self.resize_planes(planes, size, cubic=True)
+
+    def resize_planes(self, planes: str, size: str, cubic: bool) -> str:
+        """Resizes ... x H x W to `size` with antialiasing, by a cubic or a linear kernel.
+
+        It is a product with a matrix on each side, since OpenVINO ignores the antialiasing of ONNX's own
+        operator, and TensorRT refuses it.
+        """
+        op, before = self.op, self.op("Shape", planes, start=-2)
+        down, across = (
+            self._interpolation(op("Gather", before, axis), op("Gather", size, axis), cubic)
+            for axis in (0, 1)
         )
+        shorter = op("MatMul", down, op("Cast", planes, to=TensorProto.DOUBLE))
+        return op("Cast", op("MatMul", shorter, op("Transpose", across)), to=TensorProto.FLOAT)
+
+    def _interpolation(self, old: str, new: str, cubic: bool) -> str:
+        """The `new` x `old` weights. The kernel widens by the factor by which the side shrinks."""
+        op = self.op
+        old, new = (op("Cast", each, to=TensorProto.DOUBLE) for each in (old, new))
+        sources, targets = (op("Range", 0.5, each, 1.0) for each in (old, new))
+        factor = op("Div", old, new)
+        offsets = op("Sub", sources, op("Unsqueeze", op("Mul", targets, factor), [1]))
+        distances = op("Div", op("Abs", offsets), op("Max", factor, 1.0))
+
+        def hinge(knot: float, power: int) -> str:
+            return op("Pow", op("Max", op("Sub", knot, distances), 0.0), np.float64(power))
+
+        # Keys's kernel with a = -0.5, as a sum of truncated powers.
+        terms = ((0.5, 2.0, 3), (-0.5, 2.0, 2), (-2.0, 1.0, 3), (1.0, 1.0, 2)) if cubic else ((1.0, 1.0, 1),)
+        weights = op("Sum", *(op("Mul", hinge(knot, power), gain) for gain, knot, power in terms))
+        return op("Div", weights, op("ReduceSum", weights, [1]))
 
     def call(
         self,
@@ -84,19 +94,13 @@ class Graph:
             # The exporter's notes hold the paths of source files.
             node.ClearField("metadata_props")
             node.ClearField("doc_string")
-        shared = {constant.name: self._shared(constant) for constant in piece.initializer}
+        shared = {
+            constant.name: self.constant(numpy_helper.to_array(constant)) for constant in piece.initializer
+        }
         for node in piece.node:
             node.input[:] = [shared.get(name, name) for name in node.input]
         self.nodes += piece.node
         return [shared.get(output.name, output.name) for output in piece.output]
-
-    def _shared(self, constant: TensorProto) -> str:
-        """Adds a constant unless an equal one is there, so that two pieces hold one copy of a backbone."""
-        array = numpy_helper.to_array(constant)
-        key = array.dtype.str, array.shape, sha256(array.tobytes()).digest()
-        if key not in self._known:
-            self._known[key] = self.constant(array)
-        return self._known[key]
 
     def repeat(
         self, times: str, state: Sequence[str], step: Callable[[str, list[str]], list[str]]

@@ -11,7 +11,7 @@ from torch import Tensor
 from pyrapool import __version__
 from pyrapool.core.predictor import Scores
 from pyrapool.core.reasons import VERDICTS
-from pyrapool.deploy.graph import IR_VERSION, OPSET, Graph
+from pyrapool.deploy.graph import TracedGraph
 from pyrapool.deploy.pipelines import PIPELINES, REGION, SIZE
 from pyrapool.inference.model import Model
 
@@ -44,7 +44,7 @@ def build_graph(model: Model) -> onnx.ModelProto:
         )
         return probabilities, novelty, *(model.inspect(scores, novelty > 0, torch) if model.inspects else ())
 
-    graph, classes = Graph(), len(model.classes)
+    graph, classes = TracedGraph(), len(model.classes)
     image = "image" if model.view.hidden is None else _blanked_out(graph, model.view.hidden)
     size = graph.op("Shape", "image", end=2)
     region, start, stop, missed = graph.call(clipped, [size, "region"], [SIZE, REGION])
@@ -66,17 +66,11 @@ def build_graph(model: Model) -> onnx.ModelProto:
         outputs += [value("defect_score", real, []), value("verdict", TensorProto.INT64, [])]
     outputs += [value(name, real, MAP_SHAPES[name]) for name in maps]
     outputs += [value(RAW_SCORES, real, [1, classes])]
-    pairs = zip(results, outputs, strict=True)
-    nodes = [*graph.nodes, *(helper.make_node("Identity", [name], [output.name]) for name, output in pairs)]
+    results = [graph.op("Identity", name) for name in results]
+    whole = graph.model(model.method, inputs, dict(zip(results, outputs, strict=True)))
+    whole.producer_version = __version__
     # An input that has a constant may be left out. A region of zeros stands for the whole image.
-    constants = [*graph.constants, numpy_helper.from_array(np.zeros(4, np.int64), "region")]
-    whole = helper.make_model(
-        helper.make_graph(nodes, model.method, inputs, outputs, constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="pyrapool",
-        producer_version=__version__,
-    )
+    whole.graph.initializer.append(numpy_helper.from_array(np.zeros(4, np.int64), "region"))
     facts = {"classes": model.classes, "multilabel": model.multilabel, "good": model.policy.good}
     facts |= {"review_below": model.review_below, "unknown_above": 0}
     if model.inspects and not model.detects:
@@ -87,7 +81,7 @@ def build_graph(model: Model) -> onnx.ModelProto:
     return whole
 
 
-def _blanked_out(graph: Graph, hidden: np.ndarray) -> str:
+def _blanked_out(graph: TracedGraph, hidden: np.ndarray) -> str:
     """`blank_out` on the input. It fails to broadcast, and so refuses, an image of another size."""
     mask = graph.constant(hidden[:, :, None])
     # Row by row, since one long sum in single precision drifts.

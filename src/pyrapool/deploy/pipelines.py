@@ -5,13 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from onnx import TensorProto
 from torch import Tensor, nn
 from torch.export import Dim
 
 from pyrapool.core.predictor import Scores
 from pyrapool.deploy.detection_maps import add_detection_maps
-from pyrapool.deploy.graph import Graph
+from pyrapool.deploy.graph import TracedGraph
 from pyrapool.features.tiling import Plan, Tile
 from pyrapool.features.tokens import TileTokens, TokenEncoder
 from pyrapool.methods.mspyrpool.stages import to_network
@@ -27,7 +29,7 @@ SIZE, REGION = torch.tensor([90, 120]), torch.tensor([0, 0, 120, 90])
 Added = tuple[dict[str, str], dict[str, str]]
 
 
-def pretrained(graph: Graph, predictor: Pretrained, image: str, size: str, region: str) -> Added:
+def pretrained(graph: TracedGraph, predictor: Pretrained, image: str, size: str, region: str) -> Added:
     """Adds `PretrainedNetwork.forward`. ONNX's own operators loop over the tiles and resize them."""
     network, overview = predictor.network, predictor.overview
 
@@ -85,7 +87,7 @@ def pretrained(graph: Graph, predictor: Pretrained, image: str, size: str, regio
 
 
 def _over_tiles(
-    graph: Graph,
+    graph: TracedGraph,
     image: str,
     size: str,
     region: str,
@@ -100,7 +102,7 @@ def _over_tiles(
     Returns:
         Their rows x columns x `width` map, the last state, and the plan's `tokens`, `first` and `last`.
     """
-    tiling, taps = encoder.tiling, encoder.taps(torch.device("cpu"))
+    tiling = encoder.tiling
 
     def planned(size: Tensor, region: Tensor) -> tuple[Tensor, ...]:
         plan = tiling.plan(size, region)
@@ -110,9 +112,11 @@ def _over_tiles(
         tile = tiling.tile(Plan(*plan), number)
         return torch.stack(tile), tile.start, tile.stop, (tile.high - tile.low) * tiling.patch
 
-    def stepped(pixels: Tensor, plan: Tensor, tile: Tensor, *state: Tensor) -> list[Tensor]:
-        pixels = encoder.scaled(pixels)
-        tokens = encoder.located(torch.cat(taps(pixels), dim=1), pixels, Plan(*plan), Tile(*tile))
+    def stepped(pixels: Tensor, read: Tensor, plan: Tensor, tile: Tensor, *state: Tensor) -> list[Tensor]:
+        torch._check(
+            read.shape[1] == 1 + (pixels.shape[2] // tiling.patch) * (pixels.shape[3] // tiling.patch)
+        )
+        tokens = encoder.located(read[0], pixels, Plan(*plan), Tile(*tile))
         values, after = step(state, tokens, Plan(*plan))
         return [
             token_numbers(tokens.places, Plan(*plan))[:, None],
@@ -126,15 +130,34 @@ def _over_tiles(
     def body(number: str, carried: list[str]) -> list[str]:
         (filled, *state), free = carried, {2: Dim.AUTO, 3: Dim.AUTO}
         tile, start, stop, sides = graph.call(cut, [plan, number], [example, torch.tensor(0)])
-        inputs = [graph.resize(graph.cut(image, start, stop), sides), plan, tile, *state]
-        examples = [torch.zeros(1, 3, 7 * tiling.patch, 9 * tiling.patch), example, example, *empty]
-        numbers, values, *state = graph.call(stepped, inputs, examples, [taps, module], free)
+        inputs = [*add_tokens(graph, encoder, graph.resize(graph.cut(image, start, stop), sides)), plan, tile]
+        examples = [
+            torch.zeros(1, 3, 7 * tiling.patch, 9 * tiling.patch),
+            torch.zeros(1, 64, sum(encoder.widths())),
+        ]
+        numbers, values, *state = graph.call(
+            stepped, [*inputs, *state], [*examples, example, example, *empty], [module], free, {1: Dim.AUTO}
+        )
         return [graph.op("ScatterND", filled, numbers, values, reduction="add"), *state]
 
     count, depth = graph.op("ReduceProd", extent[0]), graph.constant([width])
     blank = graph.op("ConstantOfShape", graph.op("Concat", count, depth, axis=0))
     filled, *state = graph.repeat(tiles, [blank, *(graph.constant(part.numpy()) for part in empty)], body)
     return graph.op("Reshape", filled, graph.op("Concat", extent[0], depth, axis=0)), state, extent
+
+
+def add_tokens(graph: TracedGraph, encoder: TokenEncoder, pixels: str) -> tuple[str, str]:
+    """Adds the encoder's `scaled` and `tokens` of B x 3 x H x W `pixels`, and returns both."""
+    (low, high), limit, patch = encoder.intensity, np.float32(encoder.pixel_limit), encoder.tiling.patch
+    scaled = graph.op("Div", graph.op("Sub", pixels, np.float32(low)), np.float32(high - low))
+    scaled = graph.op("Clip", scaled, -limit, limit)
+    if encoder.backbone.is_dinov2:
+        tokens = encoder.backbone.add_to(graph, scaled, encoder.depths, encoder.int8)
+    else:
+        taps, free = encoder.backbone.build(encoder.depths), {0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}
+        example = torch.zeros(2, 3, 7 * patch, 9 * patch)
+        (tokens,) = graph.call(lambda pixels: [taps(pixels)], [scaled], [example], [taps], free)
+    return scaled, graph.op("Cast", graph.op("Cast", tokens, to=TensorProto.FLOAT16), to=TensorProto.FLOAT)
 
 
 def _flat(state: State) -> list[Tensor]:
@@ -150,7 +173,7 @@ def _state(flat: Sequence[Tensor]) -> State:
     )
 
 
-def mspyrpool(graph: Graph, pipeline: Pipeline, image: str, size: str, region: str) -> Added:
+def mspyrpool(graph: TracedGraph, pipeline: Pipeline, image: str, size: str, region: str) -> Added:
     """Adds the network, with its framing of the input."""
     network, framing = to_network(pipeline)
     description = network.description

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pyrapool.core.errors import SettingsError, WeightsError, first_line
-from pyrapool.core.threads import Mapper
+from pyrapool.core.threads import one_thread
 from pyrapool.nn.dinov2 import Dinov2, is_plain_dinov2
+from pyrapool.nn.onnx_graph import Graph
 
 # Pixels a token, for networks whose maps shrink stage by stage.
 STAGE_STRIDE = 16
@@ -68,7 +69,7 @@ class Backbone:
 
     @cached_property
     def is_dinov2(self) -> bool:
-        """Whether it runs as `Dinov2`, and so in shards or in int8; otherwise it runs in `transformers`."""
+        """Whether ONNX Runtime can run it, as `Dinov2`. Any other runs in `transformers`."""
         return is_plain_dinov2(json.loads(self.config), self.weights)
 
     def choose_depths(self, asked: Sequence[int] | None, light: bool = False) -> tuple[int, ...]:
@@ -78,30 +79,38 @@ class Backbone:
         `light`, they are half and two thirds of the way. In DINOv2-small, the eighth block is the first whose
         tokens tell defects from good parts about as well as the last one's.
         """
-        config = json.loads(self.config)
-        if self.is_dinov2:
-            count = config["num_hidden_layers"]
-        else:
-            with torch.inference_mode():
-                count = len(self._library_network()(torch.zeros(1, 3, 3 * self.patch, 5 * self.patch))) - 1
+        count = json.loads(self.config)["num_hidden_layers"] if self.is_dinov2 else len(self._all_widths) - 1
         if asked and max(asked) > count:
             raise SettingsError(f"Bad value for setting 'depths': '{self.name}' has depths 1 to {count}.")
         blocks = (count // 2, 2 * count // 3) if light else (count // 2, 3 * count // 4, count)
         usual = blocks if count > 4 else range(max(count - 2, 1), count + 1)
         return tuple(sorted(set(asked or usual)))
 
-    def build(self, depths: Sequence[int], int8: bool = False, shards: int = 1) -> "Taps":
-        """Builds the network, on the CPU, as a module that gives the tokens at `depths`.
-
-        `int8` and `shards` are as `Dinov2` takes them. Other architectures run without either.
-        """
-        config = json.loads(self.config)
+    def widths(self, depths: Sequence[int]) -> tuple[int, ...]:
+        """Returns the number of channels of each of `depths`."""
         if self.is_dinov2:
-            try:
-                return Taps(Dinov2(config, self._tensors(), depths, int8, shards), self, range(len(depths)))
-            except KeyError as error:
-                raise WeightsError(f"Backbone '{self.name}' lacks {error}. Copy it again.") from None
+            return (json.loads(self.config)["hidden_size"],) * len(depths)
+        return tuple(self._all_widths[depth] for depth in depths)
+
+    @cached_property
+    def _all_widths(self) -> list[int]:
+        with torch.inference_mode():
+            states = self._library_network()(torch.zeros(1, 3, 3 * self.patch, 5 * self.patch))
+        return [state.shape[1 if state.ndim == 4 else 2] for state in states]
+
+    def build(self, depths: Sequence[int]) -> "Taps":
+        """Builds the network in `transformers`, on the CPU, as a module that gives the tokens at `depths`."""
         return Taps(self._library_network(), self, depths)
+
+    def add_to(self, graph: Graph, pixels: str, depths: Sequence[int], int8: bool) -> str:
+        """Adds what `Taps` computes to an ONNX graph, for a backbone that `is_dinov2`."""
+        mean, deviation = (np.array(each, np.float32)[:, None, None] for each in (self.mean, self.deviation))
+        standardised = graph.op("Div", graph.op("Sub", pixels, mean), deviation)
+        try:
+            with one_thread():
+                return Dinov2(graph, json.loads(self.config), self.weights, int8)(standardised, depths)
+        except KeyError as error:
+            raise WeightsError(f"Backbone '{self.name}' lacks {error}. Copy it again.") from None
 
     def _tensors(self) -> dict[str, Tensor]:
         return {name: torch.from_numpy(array.astype(np.float32)) for name, array in self.weights.items()}
@@ -127,7 +136,7 @@ class Backbone:
             network = _HiddenStates(model.eval().requires_grad_(False))
             taps, probe = Taps(network, self, [-1]), torch.zeros(1, 3, 3 * self.patch, 5 * self.patch)
             with torch.inference_mode():
-                if not torch.allclose(taps(probe)[0], taps(probe)[0], atol=1e-3):
+                if not torch.allclose(taps(probe), taps(probe), atol=1e-3):
                     raise ValueError("it gives different tokens each time")
         except Exception as error:  # Each architecture fails in its own way.
             raise WeightsError(
@@ -150,13 +159,13 @@ class _HiddenStates(nn.Module):
                 if hasattr(child, "set_shift_and_window_size"):
                     parent.add_module(name, _FixedWindow(child))
 
-    def forward(self, pixels: Tensor, _: Mapper = map) -> Sequence[Tensor]:
+    def forward(self, pixels: Tensor) -> Sequence[Tensor]:
         options: dict[str, Any] = dict(self.options)
         config: Any = self.model.config
         if config.model_type == "vit_mae":
             # Even with nothing masked, it sorts its tokens by `noise`. Rising noise keeps them in place.
             count = (pixels.shape[2] // config.patch_size) * (pixels.shape[3] // config.patch_size)
-            options["noise"] = torch.arange(count, device=pixels.device)[None]
+            options["noise"] = torch.arange(count, device=pixels.device).expand(len(pixels), -1)
         output = self.model(pixel_values=pixels, output_hidden_states=True, **options)
         return getattr(output, "reshaped_hidden_states", None) or output.hidden_states
 
@@ -183,10 +192,9 @@ class Taps(nn.Module):
     """Masci's multi-scale taps on a backbone: the tokens of several depths, layer-normed, side by side.
 
     Shape:
-        - pixels: 1 x 3 x H x W, from 0 to 1, with sides that are multiples of the patch.
-        - mapper: runs the shards of a `Dinov2`.
-        - output: for each depth, (1 + patches) x channels. The first row describes the whole input: it is
-          the class token, or else the mean.
+        - pixels: B x 3 x H x W, from 0 to 1, with sides that are multiples of the patch.
+        - output: B x (1 + patches) x the channels of all depths. The first token describes the whole input:
+          it is the class token, or else the mean.
     """
 
     mean: Tensor
@@ -198,19 +206,19 @@ class Taps(nn.Module):
         self.register_buffer("mean", torch.tensor(backbone.mean).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(backbone.deviation).view(-1, 1, 1))
 
-    def forward(self, pixels: Tensor, mapper: Mapper = map) -> list[Tensor]:
-        states = self.network((pixels - self.mean) / self.deviation, mapper)
+    def forward(self, pixels: Tensor) -> Tensor:
+        states = self.network((pixels - self.mean) / self.deviation)
         grid = (pixels.shape[2] // self.patch, pixels.shape[3] // self.patch)
-        tokens = [_rows(states[index].float(), grid) for index in self.chosen]
-        return [functional.layer_norm(rows, rows.shape[1:]) for rows in tokens]
+        tokens = [_tokens(states[index].float(), grid) for index in self.chosen]
+        return torch.cat([functional.layer_norm(each, each.shape[2:]) for each in tokens], 2)
 
 
-def _rows(state: Tensor, grid: tuple[int, int]) -> Tensor:
+def _tokens(state: Tensor, grid: tuple[int, int]) -> Tensor:
     if state.ndim == 4:
-        patches = functional.interpolate(state, grid, mode="bilinear")[0].flatten(1).T
-        return torch.cat([patches.mean(0, keepdim=True), patches])
+        patches = functional.interpolate(state, grid, mode="bilinear").flatten(2).mT
+        return torch.cat([patches.mean(1, keepdim=True), patches], 1)
     # Register and distillation tokens lie between the class token and the patches.
     extra = state.shape[1] - grid[0] * grid[1]
     if extra < 0:
         raise ValueError("it gives fewer tokens than patches")
-    return torch.cat([state[0, :1] if extra else state.mean(1), state[0, extra:]])
+    return torch.cat([state[:, :1] if extra else state.mean(1, keepdim=True), state[:, extra:]], 1)

@@ -1,18 +1,17 @@
-"""DINOv2's forward pass, from the weights of a `transformers` checkpoint.
+"""DINOv2's forward pass as ONNX operators, from the weights of a `transformers` checkpoint.
 
-Importing `transformers` takes longer than classifying twenty images, so the default backbone does without
-it. Here the three attention projections are one product, and the layer scales are folded into the weights.
+Training, prediction and `export` all use these operators, so their roundings agree. Building them takes a
+fraction of the time that importing `transformers` does. The three attention projections are one product,
+and the gains of the norms and the layer scales are folded into the weights.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
+import numpy as np
 
-from pyrapool.core.threads import Mapper
-from pyrapool.nn.int8 import Int8Linear, spreading_rotation
+from pyrapool.nn.int8 import add_int8_linear, spreading_rotation
+from pyrapool.nn.onnx_graph import Graph
 
 
 def is_plain_dinov2(config: Mapping[str, Any], names: Mapping[str, object]) -> bool:
@@ -24,147 +23,122 @@ def is_plain_dinov2(config: Mapping[str, Any], names: Mapping[str, object]) -> b
     )
 
 
-class _Affine(nn.Module):
-    weight: Tensor
-    bias: Tensor
-
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        super().__init__()
-        # Inputs by outputs: the product with one image's tokens is about 6% quicker in this order.
-        self.register_buffer("weight", weight.T.contiguous())
-        self.register_buffer("bias", bias)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return functional.linear(tokens, self.weight.T, self.bias)
-
-
-class _Block(nn.Module):
-    """A transformer block, each of whose linear layers is a list of `shards` that share out its outputs.
-
-    With a `rotation`, it computes in int8, and takes and gives tokens that are multiplied by that matrix.
-    """
-
-    def __init__(
-        self,
-        config: Mapping[str, Any],
-        weights: Mapping[str, Tensor],
-        number: int,
-        shards: int,
-        rotation: Tensor | None,
-    ) -> None:
-        super().__init__()
-        prefix, heads = f"encoder.layer.{number}.", config["num_attention_heads"]
-        self.epsilon, shards = config["layer_norm_eps"], min(shards, heads)
-
-        def pair(*names: str) -> list[Tensor]:
-            return [
-                torch.cat([weights[f"{prefix}{name}.{part}"] for name in names]).float()
-                for part in ("weight", "bias")
-            ]
-
-        def sharded(weight: Tensor, bias: Tensor, normalised: bool, blocks: int = 1) -> nn.ModuleList:
-            """Each shard takes the outputs of its own heads from each of `blocks` runs of outputs."""
-            outputs = torch.arange(len(bias)).view(blocks, -1)
-            edges = [len(outputs[0]) * (heads * shard // shards) // heads for shard in range(1, shards)]
-            parts = [
-                (weight[rows.flatten()], bias[rows.flatten()]) for rows in outputs.tensor_split(edges, 1)
-            ]
-            return nn.ModuleList(
-                _Affine(*part) if rotation is None else Int8Linear(*part, normalised) for part in parts
-            )
-
-        def after_norm(norm: str, *names: str) -> nn.ModuleList:
-            (gain, shift), (weight, bias) = pair(norm), pair(*names)
-            weight, bias = weight * gain, bias + weight @ shift
-            return sharded(weight if rotation is None else weight @ rotation, bias, True, len(names))
-
-        def before_scale(name: str, scale: str) -> nn.ModuleList:
-            (weight, bias), gain = pair(name), weights[f"{prefix}{scale}.lambda1"].float()
-            weight, bias = weight * gain[:, None], bias * gain
-            if rotation is not None:
-                weight, bias = rotation.T @ weight, bias @ rotation
-            return sharded(weight, bias, False)
-
-        self.project = after_norm("norm1", *(f"attention.attention.{p}" for p in ("query", "key", "value")))
-        self.mix = before_scale("attention.output.dense", "layer_scale1")
-        self.widen = after_norm("norm2", "mlp.fc1")
-        self.narrow = before_scale("mlp.fc2", "layer_scale2")
-        self.head_width = len(weights[f"{prefix}norm1.bias"]) // heads
-
-    def forward(self, tokens: Tensor, mapper: Mapper) -> Tensor:
-        def through(
-            layers: nn.ModuleList, inputs: Tensor, then: Callable = lambda outputs: outputs
-        ) -> Tensor:
-            outputs = list(mapper(lambda layer: then(layer(inputs)), layers))
-            return torch.cat(outputs, dim=-1) if len(outputs) > 1 else outputs[0]
-
-        attended = through(self.project, self._normed(tokens), self._attend)
-        tokens = tokens + through(self.mix, attended)
-        widened = through(self.widen, self._normed(tokens), functional.gelu)
-        return tokens + through(self.narrow, widened)
-
-    def _normed(self, tokens: Tensor) -> Tensor:
-        return functional.layer_norm(tokens, tokens.shape[-1:], eps=self.epsilon)
-
-    def _attend(self, projected: Tensor) -> Tensor:
-        query, key, value = projected.unflatten(-1, (3, -1, self.head_width)).permute(2, 0, 3, 1, 4).unbind()
-        return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-
-
-class Dinov2(nn.Module):
-    """The hidden states after the blocks numbered in `depths`, from 1. Later blocks are not built.
+class Dinov2:
+    """Adds the network to a graph.
 
     Args:
+        graph: takes the operators.
         config, weights: of the checkpoint.
-        depths: the blocks whose outputs are wanted.
-        int8: compute the blocks' linear layers in 8-bit integers.
-        shards: cut each layer's outputs into this many parts, which `mapper` may give to different threads.
-            The parts are the same on one thread, and so is every bit of the result. A matrix library's own
-            threads make no such promise, and take several times as long when a core is busy.
-
-    Shape:
-        - pixels: B x 3 x H x W, with sides that are multiples of the patch.
-        - output: for each depth, B x (1 + patches) x C, the class token first.
+        int8: compute the blocks' linear layers in 8-bit integers. The tokens between the blocks are then
+            multiplied by `spreading_rotation`.
     """
 
-    first: Tensor
-    places: Tensor
-    rotation: Tensor | None
-
     def __init__(
-        self,
-        config: Mapping[str, Any],
-        weights: Mapping[str, Tensor],
-        depths: Sequence[int],
-        int8: bool = False,
-        shards: int = 1,
+        self, graph: Graph, config: Mapping[str, Any], weights: Mapping[str, np.ndarray], int8: bool
     ) -> None:
-        super().__init__()
-        self.depths, self.patch = tuple(depths), config["patch_size"]
-        stem = "embeddings.patch_embeddings.projection"
-        self.register_buffer("rotation", spreading_rotation(len(weights[f"{stem}.bias"])) if int8 else None)
+        self._graph, self._config, self._weights = graph, config, weights
+        self._width = weights["embeddings.cls_token"].shape[-1]
+        self._rotation = spreading_rotation(self._width) if int8 else None
 
-        def rotated(values: Tensor) -> Tensor:
-            return values.float() if self.rotation is None else values.float() @ self.rotation
+    def __call__(self, pixels: str, depths: Sequence[int]) -> str:
+        """Adds the blocks up to the last of `depths`, which count from 1.
 
-        self.embed = _Affine(
-            rotated(weights[f"{stem}.weight"].flatten(1).T).T, rotated(weights[f"{stem}.bias"])
+        Args:
+            pixels: B x 3 x H x W, standardised, with sides that are multiples of the patch.
+            depths: the blocks whose outputs are wanted.
+
+        Returns:
+            B x (1 + patches) x (depths x C): the class token first, and each depth layer-normed.
+        """
+        op, embedded = self._graph.op, self._embed(pixels)
+        batch = op("Shape", embedded, end=2)
+        tokens, tapped = op("Reshape", embedded, [-1, self._width]), []
+        for number in range(max(depths)):
+            tokens = self._block(tokens, f"encoder.layer.{number}.", batch)
+            if number + 1 in depths:
+                plain = tokens if self._rotation is None else op("MatMul", tokens, self._rotation.T)
+                tapped.append(self._normed(plain, 1e-5))
+        return op("Reshape", op("Concat", *tapped, axis=1), op("Concat", batch, [-1], axis=0))
+
+    def _embed(self, pixels: str) -> str:
+        op, patch, width = self._graph.op, self._config["patch_size"], self._width
+        kernel, bias = self._layer("embeddings.patch_embeddings.projection")
+        batch, grid = op("Shape", pixels, end=1), op("Div", op("Shape", pixels, start=2), patch)
+        rows, columns = self._graph.ops("Split", 2, grid, num_outputs=2)
+        patches = op("Reshape", pixels, op("Concat", batch, [3], rows, [patch], columns, [patch], axis=0))
+        patches = op("Reshape", op("Transpose", patches, perm=[0, 2, 4, 1, 3, 5]), [0, -1, len(kernel)])
+
+        table = self._weights["embeddings.position_embeddings"][0].astype(np.float32)
+        side = round((len(table) - 1) ** 0.5)
+        # Bicubic interpolation is linear, so resizing the identity gives its matrix along one axis.
+        down, across = (
+            op(
+                "Resize",
+                np.eye(side, dtype=np.float32),
+                "",
+                "",
+                op("Concat", n, [side], axis=0),
+                mode="cubic",
+            )
+            for n in (rows, columns)
         )
-        places = rotated(weights["embeddings.position_embeddings"])
-        side = round((places.shape[1] - 1) ** 0.5)
-        self.register_buffer("first", rotated(weights["embeddings.cls_token"]) + places[:, :1])
-        self.register_buffer("places", places[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2))
-        self.blocks = nn.ModuleList(
-            _Block(config, weights, number, shards, self.rotation) for number in range(max(depths))
+        places = op("MatMul", down, self._rotated(table[1:] + bias).reshape(side, -1))
+        places = op("Reshape", op("MatMul", across, op("Reshape", places, [-1, side, width])), [-1, width])
+        tokens = op("Add", op("MatMul", patches, self._rotated(kernel)), places)
+        first = self._rotated(self._weights["embeddings.cls_token"] + table[0])
+        return op("Concat", op("Expand", first, op("Concat", batch, [1, 1], axis=0)), tokens, axis=1)
+
+    def _block(self, tokens: str, prefix: str, batch: str) -> str:
+        op, heads = self._graph.op, self._config["num_attention_heads"]
+        head_width = self._width // heads
+
+        def after_norm(inputs: str, norm: str, weight: np.ndarray, bias: np.ndarray) -> str:
+            gain, shift = self._layer(prefix + norm)
+            weight, bias = self._rotated((gain * weight).T).T, bias + shift @ weight
+            return self._linear(self._normed(inputs, self._config["layer_norm_eps"]), weight, bias, "norm")
+
+        def before_scale(inputs: str, name: str, scale: str, after: Literal["attention", "gelu"]) -> str:
+            (weight, bias), gain = self._layer(prefix + name), self._weights[f"{prefix}{scale}.lambda1"]
+            return self._linear(inputs, self._rotated(weight * gain), self._rotated(bias * gain), after)
+
+        query, key, value = (
+            self._layer(f"{prefix}attention.attention.{n}") for n in ("query", "key", "value")
+        )
+        weight, bias = (
+            np.hstack([q / head_width**0.5, k, v]) for q, k, v in zip(query, key, value, strict=True)
+        )
+        by_head = op("Concat", batch, [3 * heads, head_width], axis=0)
+        projected = op("Reshape", after_norm(tokens, "norm1", weight, bias), by_head)
+        queries, keys, values = self._graph.ops(
+            "Split", 3, op("Transpose", projected, perm=[0, 2, 1, 3]), axis=1, num_outputs=3
+        )
+        attention = op("Softmax", op("MatMul", queries, op("Transpose", keys, perm=[0, 1, 3, 2])))
+        attended = op("Transpose", op("MatMul", attention, values), perm=[0, 2, 1, 3])
+        attended = op("Reshape", attended, [-1, self._width])
+        tokens = op(
+            "Add", tokens, before_scale(attended, "attention.output.dense", "layer_scale1", "attention")
         )
 
-    def forward(self, pixels: Tensor, mapper: Mapper = map) -> list[Tensor]:
-        batch, rows, columns = pixels.shape[0], pixels.shape[2] // self.patch, pixels.shape[3] // self.patch
-        patches = pixels.reshape(batch, 3, rows, self.patch, columns, self.patch).permute(0, 2, 4, 1, 3, 5)
-        places = functional.interpolate(self.places, (rows, columns), mode="bicubic")
-        tokens = self.embed(patches.reshape(batch, rows * columns, -1)) + places.flatten(2).mT
-        states = [torch.cat([self.first.expand(batch, -1, -1), tokens], dim=1)]
-        for block in self.blocks:
-            states.append(block(states[-1], mapper))
-        tapped = [states[depth] for depth in self.depths]
-        return tapped if self.rotation is None else [state @ self.rotation.T for state in tapped]
+        widened = after_norm(tokens, "norm2", *self._layer(prefix + "mlp.fc1"))
+        gate = op("Add", op("Erf", op("Div", widened, np.float32(2**0.5))), np.float32(1))
+        activated = op("Mul", op("Mul", widened, gate), np.float32(0.5))
+        return op("Add", tokens, before_scale(activated, "mlp.fc2", "layer_scale2", "gelu"))
+
+    def _layer(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A layer's weight as inputs x outputs (a norm's as a column), and its bias."""
+        weight, bias = (self._weights[f"{name}.{part}"].astype(np.float32) for part in ("weight", "bias"))
+        return weight[:, None] if weight.ndim == 1 else weight.reshape(len(weight), -1).T, bias
+
+    def _linear(
+        self, tokens: str, weight: np.ndarray, bias: np.ndarray, after: Literal["norm", "attention", "gelu"]
+    ) -> str:
+        if self._rotation is None:
+            return self._graph.op("Gemm", tokens, weight, bias)
+        return add_int8_linear(self._graph, tokens, weight, bias, after)
+
+    def _normed(self, tokens: str, epsilon: float) -> str:
+        gain, shift = np.ones(self._width, np.float32), np.zeros(self._width, np.float32)
+        return self._graph.op("LayerNormalization", tokens, gain, shift, epsilon=epsilon)
+
+    def _rotated(self, values: np.ndarray) -> np.ndarray:
+        return values if self._rotation is None else values @ self._rotation

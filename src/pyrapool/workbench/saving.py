@@ -49,7 +49,7 @@ def save(results: Results, path: Path, run: Run) -> None:
     if path.suffix != ".onnx":
         with run.progress.task("Saving the model", None), sole_writer(path):
             return save_model(results.model, path)
-    require_extra("onnx", "onnx", "onnxruntime", "onnxscript")
+    require_extra("onnx", "onnxscript")
     with run.progress.task("Exporting, and checking with ONNX Runtime", None):
         from pyrapool.deploy.export import export_model
 

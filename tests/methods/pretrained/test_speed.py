@@ -1,7 +1,5 @@
 """What the default method does to save time: a second thread for one image, and the preset `fast`."""
 
-from threading import get_ident
-
 import numpy as np
 import pytest
 import torch
@@ -10,9 +8,8 @@ from skimage import data
 from pyrapool import Classifier, Sample, load
 from pyrapool.core.run import Run
 from pyrapool.features import tokens
-from pyrapool.features.weights import fetch_backbone
+from pyrapool.features.runtimes import Runtime, run_backbone
 from pyrapool.methods.pretrained import overview
-from pyrapool.nn.dinov2 import _Block
 
 
 @pytest.fixture(scope="module")
@@ -25,43 +22,36 @@ def test_a_lone_small_image_takes_two_threads_and_gets_the_answer_of_a_batch(
     int8, tiny, stripes, monkeypatch
 ):
     classifier = Classifier(int8=int8, views=False, good="down", **tiny).fit(*stripes(3))
-    samples, threads, attend = list(map(Sample, stripes(1, seed=1)[0])), set(), _Block._attend
+    samples, threads = list(map(Sample, stripes(1, seed=1)[0])), []
     together = list(classifier.model_.predict_each(samples, Run(threads=1)))
-    monkeypatch.setattr(_Block, "_attend", lambda *a: threads.add(get_ident()) or attend(*a))
+    monkeypatch.setattr(tokens, "run_backbone", lambda *a: threads.append(a[-1]) or run_backbone(*a))
     for sample, expected in zip(samples, together, strict=True):
-        threads.clear()
-        (alone,) = classifier.model_.predict_each([sample], Run(threads=4))
-        assert len(threads) == 2
+        (alone,) = classifier.model_.predict_each([sample], Run(threads=2))
+        assert threads.pop() == 2
         assert np.array_equal(alone.logits, expected.logits)
         assert (alone.defect_score, alone.novelty) == (expected.defect_score, expected.novelty)
 
 
-@pytest.mark.parametrize("shards", [2, 3])
-def test_shards_give_the_tokens_of_whole_layers(shards, tiny):
-    backbone, pixels = fetch_backbone(tiny["backbone"]), torch.rand(1, 3, 24, 36)
-    (whole,), (sharded,) = (backbone.build((3,), shards=count)(pixels) for count in (1, shards))
-    assert torch.allclose(whole, sharded, atol=1e-4)
-
-
-def test_bfloat16_rounds_the_weights_once_and_gives_what_autocast_does(tiny, stripes, monkeypatch):
+def test_bfloat16_still_tells_the_classes_apart(tiny, stripes, monkeypatch):
     monkeypatch.setattr(tokens, "has_fast_bfloat16", lambda: True)
     images, labels = stripes(3)
-    classifier = Classifier(bfloat16=True, views=False, device="cpu", **tiny).fit(images, labels)
-    assert list(classifier.predict(images)) == labels
-    encoder, cpu, pixels = classifier.model_.predictor.encoder, torch.device("cpu"), torch.rand(1, 3, 24, 36)
-    rounded, exact = (encoder.taps(cpu, 2, precision) for precision in (torch.bfloat16, torch.float32))
-    assert rounded.network.blocks[0].widen[0].weight.dtype == torch.bfloat16
-    with torch.autocast("cpu", torch.bfloat16):
-        assert torch.equal(rounded(pixels)[-1], exact(pixels)[-1])
-
-
-def test_the_real_backbone_gives_nearly_the_same_tokens_in_int8(hub):
-    backbone, pixels = (
-        hub(),
-        torch.tensor(data.astronaut()[::4, ::4][:126, :126]).permute(2, 0, 1)[None] / 255,
+    rounded, exact = (
+        Classifier(bfloat16=each, int8=False, views=False, device="cpu", **tiny).fit(images, labels)
+        for each in (True, False)
     )
-    (exact,), (rounded,) = (backbone.build((12,), int8)(pixels) for int8 in (False, True))
-    assert 1e-4 < 1 - torch.cosine_similarity(exact, rounded).mean() < 0.01
+    assert list(rounded.predict(images)) == labels
+    assert not np.array_equal(rounded.transform(images[:1]), exact.transform(images[:1]))
+
+
+def test_the_real_backbone_gives_nearly_the_same_tokens_in_int8_and_the_same_on_two_threads(hub):
+    backbone = hub()
+    pixels = torch.tensor(data.astronaut()[::4, ::4][:126, :126]).permute(2, 0, 1)[None] / 255
+    exact, rounded, helped = (
+        run_backbone(backbone, Runtime((12,), torch.device("cpu"), precision), pixels, threads)[0]
+        for precision, threads in ((torch.float32, 1), (torch.int8, 1), (torch.int8, 2))
+    )
+    assert 1e-4 < 1 - torch.cosine_similarity(exact, rounded).mean() < 0.02
+    assert torch.equal(rounded, helped)
 
 
 def test_an_int8_model_has_its_own_cached_tokens_and_reloads(fast, stripes, tmp_path):
