@@ -25,7 +25,7 @@ from benchmarks.timing import cold_cache, in_background, resident_gigabytes, tim
 from pyrapool import Classifier
 from pyrapool.cli import watching
 from pyrapool.data import appearance
-from pyrapool.deploy import inbox, journal, watcher
+from pyrapool.station import inbox, journal, judging, watcher
 from pyrapool.validation import drift as sequential
 
 SIDE = 112
@@ -112,9 +112,9 @@ def killed_often(model: Path, folder: Path, contents: list[bytes]) -> Row:
     folder.mkdir()
 
     def camera() -> None:
-        while not done.wait(0.1):
+        while not done.wait(0.1) and len(written) < len(contents):
             number = len(written)
-            content, path = contents[number % len(contents)], folder / f"{number}.png"
+            content, path = contents[number], folder / f"{number}.png"
             draft = path.with_suffix(".part") if number % 3 == 0 else path
             with draft.open("wb", buffering=0) as file:
                 file.write(content[:500])
@@ -150,11 +150,11 @@ def endurance() -> Row:
         trained(brushed, backbone=tiny_backbone(scratch / "tiny")).save(model := scratch / "model")
         (folder := scratch / "in").mkdir()
         contents = []
-        for number in range(500):
+        for number in range(FILES):
             Image.fromarray(photograph(brushed, (1, number), defects=DEFECTS)).save(file := BytesIO(), "PNG")
             contents.append(file.getvalue())
         for number in range(FILES):
-            (folder / f"{number}.png").write_bytes(contents[number % len(contents)])
+            (folder / f"{number}.png").write_bytes(contents[number])
         return {
             "predict": rate_and_memory("predict", model, folder),
             "watch": rate_and_memory("watch", model, folder, "--once", "--log", scratch / "log"),
@@ -163,7 +163,7 @@ def endurance() -> Row:
 
 
 def watch(_: Path, store: Store) -> None:
-    probe = partial(of_source, watching, watcher, inbox, journal)
+    probe = partial(of_source, watching, watcher, inbox, journal, judging)
     result = timed(store, {"files": FILES, "kills": KILLS}, endurance, probe)
     peer, own, kills = result["predict"], result["watch"], result["kills"]
     cells = {

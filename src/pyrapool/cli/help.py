@@ -9,7 +9,7 @@ SECTIONS = {
     "Learn": ("train", "update"),
     "Use a model": ("predict", "detect", "explain"),
     "Check it, and set its thresholds": ("evaluate", "review", "info"),
-    "Put it on the line": ("watch", "serve", "export"),
+    "Put it on the line": ("station", "watch", "serve", "export"),
     "Look up": ("methods", "cache"),
 }
 

@@ -407,6 +407,21 @@ def serve(
 
 
 @app.command()
+def station(
+    file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The camera, the recipes and the links.")],
+    check: Annotated[bool, typer.Option("--check", help="Test the file, the camera and the links.")] = False,
+    threads: Threads = None,
+    device: Device = "auto",
+) -> None:
+    """Take a frame on a controller's trigger, and give it the verdict in time."""
+    from pyrapool.cli import station, terminal
+
+    station.station(
+        file, check, terminal.terminal_run(threads, device, show_tasks=False, keep_features=False)
+    )
+
+
+@app.command()
 def watch(
     model: ModelFile,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where the camera puts its images.")],
@@ -419,7 +434,7 @@ def watch(
     ] = None,
     scores: Annotated[bool, typer.Option("--scores", help="Add each class's probability.")] = False,
     settle: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="Read a file once it is unchanged for this long.")
+        float, typer.Option(min=0, metavar="SECONDS", help="Judge a file once its content is this old.")
     ] = 0.25,
     patience: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="Give up on a file that stays unreadable.")
@@ -434,7 +449,7 @@ def watch(
 ) -> None:
     """Judge each image that arrives in a folder, and print a line of JSON for it."""
     from pyrapool.cli import terminal, watching
-    from pyrapool.deploy.watcher import Options
+    from pyrapool.station.watcher import Options
 
     run = terminal.terminal_run(threads, device, show_tasks=False, keep_features=False)
     watching.watch(model, folder, log, Options(settle, patience, silence, scores, sort_into), once, run)

@@ -9,9 +9,9 @@ from pathlib import Path
 from pyrapool.cli.terminal import say
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.run import Run
-from pyrapool.deploy.journal import open_journal
 from pyrapool.deploy.live_model import LiveModel
-from pyrapool.deploy.watcher import Options, Watcher
+from pyrapool.station.journal import open_journal
+from pyrapool.station.watcher import Options, Watcher
 
 
 def watch(model_file: Path, folder: Path, log: Path | None, options: Options, once: bool, run: Run) -> None:
@@ -21,7 +21,7 @@ def watch(model_file: Path, folder: Path, log: Path | None, options: Options, on
     live = LiveModel(model_file, run.progress)
     with ExitStack() as stack:
         journal = stack.enter_context(open_journal(log, run.progress)) if log else None
-        watcher = Watcher(live, folder, options, run, journal.ids() if journal else ())
+        watcher = Watcher(live, folder, options, run, journal.lines() if journal else ())
         stack.enter_context(live.following())
         say(f"Watching {folder} with {model_file}, whose checksum is {live.current.checksum}.", stderr=True)
         while True:

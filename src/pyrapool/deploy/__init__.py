@@ -1,1 +1,1 @@
-"""A model outside this process: as an ONNX graph, behind HTTP, or on a Dask cluster."""
+"""A model outside this process: as an ONNX graph, or behind HTTP."""

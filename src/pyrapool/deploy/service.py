@@ -221,7 +221,7 @@ def listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise SettingsError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Give another --port or --host."
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Give another port or host."
         ) from None
 
 

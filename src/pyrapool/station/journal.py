@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pyrapool.core.run import Progress
 from pyrapool.storage.atomic import check_destination, refusing_failure
@@ -22,12 +22,12 @@ class Journal:
     def __init__(self, path: Path, file: BinaryIO, progress: Progress) -> None:
         self._path, self._file, self._progress = path, file, progress
 
-    def ids(self) -> Iterator[str]:
-        """Yields the id of each image that has a line."""
+    def lines(self) -> Iterator[dict[str, Any]]:
+        """Yields the lines that it holds."""
         damaged = []
         with self._path.open("rb") as file:
             for number, line in enumerate(file, 1):
-                if (found := _id_in(line)) is not None:
+                if (found := parse_line(line, ID)) is not None:
                     yield found
                 elif line.strip():
                     damaged.append(number)
@@ -69,14 +69,16 @@ def _mend_end(file: BinaryIO) -> None:
     size = file.seek(0, os.SEEK_END)
     file.seek(max(size - 2**20, 0))
     last = file.read().rpartition(b"\n")[2]
-    if _id_in(last) is not None:
+    if parse_line(last, ID) is not None:
         file.write(b"\n")
     elif last:
         file.truncate(size - len(last))
 
 
-def _id_in(line: bytes) -> str | None:
+def parse_line(line: bytes, key: str) -> dict[str, Any] | None:
+    """Returns a line of a log, or `None` unless it is a JSON object with text under `key`."""
     try:
-        return str(json.loads(line)[ID])
+        found = json.loads(line)
+        return found if isinstance(found[key], str) else None
     except (ValueError, LookupError, TypeError):
         return None
