@@ -31,11 +31,11 @@ from benchmarks.store import mark
 from benchmarks.timing import cold_cache, in_background, resident_gigabytes, seconds_of, timed
 from pyrapool import Classifier, Sample
 from pyrapool.core.run import Run
-from pyrapool.core.threads import one_thread
 from pyrapool.data import read_image
 from pyrapool.station import cycle, judging, records
 from pyrapool.station.cameras import stream
 from pyrapool.station.links import modbus, mqtt
+from pyrapool.storage.model_file import load_model
 
 TIMED, TRIGGERS = 1000, 10_000
 # The mean number of triggers between two kills, and the deadline in seconds.
@@ -58,8 +58,16 @@ def write_station(folder: Path, camera: str, keys: str, tables: str) -> Path:
     return file
 
 
+def model_seconds(file: Path, paths: list[Path]) -> list[float]:
+    """Times `Model.predict` on each file, one at a time, on a worker's thread as every command runs it."""
+    predict = partial(load_model(file).predict, run=Run(each=Run().threads))
+    return list(
+        Run(threads=1).map(lambda path: seconds_of(partial(predict, Sample(path))), [paths[0], *paths])
+    )[1:]
+
+
 def times(backbone: str) -> Row:
-    """Times each image by `predict` in this process, and then through the station, at a Modbus client."""
+    """Times each image by `predict` alone, and then through the station, at a Modbus client."""
     with cold_cache() as scratch:
         classifier = trained(
             brushed, **({"backbone": tiny_backbone(scratch / "b")} if backbone == "tiny" else {})
@@ -69,7 +77,7 @@ def times(backbone: str) -> Row:
         paths = [scratch / f"parts/{number}.png" for number in range(TIMED)]
         for number, path in enumerate(paths):
             Image.fromarray(photograph(brushed, (1, number), defects=DEFECTS)).save(path)
-        port, run = free_port(), Run(each=Run().threads)
+        port = free_port()
         file = write_station(scratch, "replay:parts", "deadline = 10", f"[modbus]\nport = {port}")
 
         def ask(number: int) -> None:
@@ -78,9 +86,7 @@ def times(backbone: str) -> Row:
                 time.sleep(0.002)
             assert answer[1] in (1, 2), answer
 
-        with one_thread():
-            predict = partial(classifier.model_.predict, run=run)
-            alone = [seconds_of(partial(predict, Sample(path))) for path in (paths[0], *paths)][1:]
+        alone = model_seconds(scratch / "model", paths)
         with in_background("pyrapool", "station", file, stderr=subprocess.PIPE) as process:
             next(line for line in process.stderr if "is running" in line)
             with ModbusTcpClient("127.0.0.1", port=port) as client:
