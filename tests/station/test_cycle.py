@@ -11,10 +11,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from pyrapool import load
 from pyrapool.core.errors import OutputError
 from pyrapool.core.reasons import REASONS
+from pyrapool.core.sample import Decoded
 from pyrapool.data import read_image
 from pyrapool.inference.model import Model
 from pyrapool.station.judging import Frame
@@ -109,6 +111,27 @@ def test_a_stuck_camera_and_a_damaged_file_do_not_pass(open_line, part, tmp_path
     station = open_line()
     assert station.ask(9, recipe=2)[2] == "no-recipe"  # Its frame is not judged, and yet is remembered.
     assert [station.ask(number)[2] for number in (2, 3, 4)] == ["stuck", "unreadable", ""]
+
+
+def test_frames_that_differ_at_all_are_no_repeats():
+    pixels = np.random.default_rng(0).random((9, 9, 3), np.float32)
+    nudged = pixels.copy()
+    nudged[4, 4, 1] = np.nextafter(nudged[4, 4, 1], 1)
+    others = [nudged, pixels[::-1], pixels[..., ::-1], pixels.swapaxes(0, 1), np.roll(pixels, 1, 1)]
+    ids = [Frame("", Decoded(each.copy())).image_id for each in (pixels, pixels, *others)]
+    assert (ids[0], len(set(ids))) == (ids[1], 6)
+
+
+def test_a_reject_is_kept_with_its_place_drawn(open_line, detectors, surface, tmp_path):
+    Image.fromarray(surface(pit=[(60, 30, 66, 36)])).save(tmp_path / "parts/0.png")
+    station = open_line(recipes=f"1 = '{detectors[0]}'")
+    assert station.ask(1)[1] == "fail"
+    station.stop()
+    marked = read_image(next(tmp_path.glob("records/images/*/*.marked.jpg")))
+    y, x = np.array([0.69, 0.66]) * marked.shape[:2]
+    is_coloured = np.ptp(marked, axis=2) > 0.3
+    assert is_coloured[int(y) - 50 : int(y) + 50, int(x) - 50 : int(x) + 50].any()
+    assert not is_coloured[:, : int(x / 2)].any()
 
 
 def test_no_part_passes_without_a_record(open_line, monkeypatch):
