@@ -5,12 +5,13 @@ from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from scipy.ndimage import maximum_filter
 
 from pyrapool.core.sample import Region
 from pyrapool.inference.attribution import photograph
 from pyrapool.inference.findings import Finding
+from pyrapool.inference.fonts import caption_font
 
 # A larger image is drawn at this size.
 MAX_SIDE = 4096
@@ -112,7 +113,7 @@ def _write_captions(
     size: int,
 ) -> None:
     """Puts each above its mark, below it, or inside a tall one. None may cover an earlier caption."""
-    font = ImageFont.load_default(size)
+    font, size = caption_font((mark.caption for mark in marks), size)
     taken: list[tuple[float, ...]] = []
     for mark, (left, top, right, bottom) in zip(marks, boxes, strict=False):
         if not (text := " ".join(mark.caption.split())):
