@@ -1,6 +1,7 @@
 import csv
 import io
 import shutil
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -15,20 +16,31 @@ from pyrapool.data.video import list_frames
 pytestmark = pytest.mark.filterwarnings("ignore::pyrapool.core.errors.Notice")
 
 
-def write(path, frames, codec="libx264", pixels="yuv420p", turn=None, options=None, container_options=None):
+def write(
+    path, frames, codec="libx264", pixels="yuv420p", turn=None, options=None, container_options=None, **more
+):
+    """`more` may give the frames' `times`, the `aspect` of their pixels, and the packet that is `lost`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options=container_options) as container:
         stream = container.add_stream(
             codec, 25, options=options or {"g": "8", "bf": "2" if "264" in codec else "0"}
         )
         (stream.height, stream.width), stream.pix_fmt = frames[0].shape, pixels
+        stream.codec_context.sample_aspect_ratio = more.get("aspect", Fraction(1))
         if turn:
             stream.set_display_rotation(*turn)
-        for frame in frames:
-            kind = "gray" if frame.dtype == np.uint8 else "gray16le"
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, kind)))
-        container.mux(stream.encode())
+        packets = []
+        for time, stored in zip(more.get("times", range(len(frames))), frames, strict=True):
+            frame = av.VideoFrame.from_ndarray(stored, "gray" if stored.dtype == np.uint8 else "gray16le")
+            frame.pts = time
+            packets += stream.encode(frame)
+        container.mux([each for at, each in enumerate(packets + stream.encode()) if at != more.get("lost")])
     return path
+
+
+def decoded(path):
+    with av.open(path) as container:
+        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
 
 
 def panning(count):
@@ -36,11 +48,16 @@ def panning(count):
     return [scene[:, shift : shift + 48].copy() for shift in range(count)]
 
 
+HEVC = {"x265-params": "log-level=none:pools=none:keyint=8:scenecut=0", "preset": "ultrafast"}
+INTRA_REFRESH = {"x264-params": "intra-refresh=1:keyint=8:bframes=0"}
+
+
 @pytest.mark.parametrize(
     ("name", "codec", "options"),
     [
         ("a.mp4", "libx264", None),
         ("a.mov", "libx264", {"g": "8", "x264-params": "open-gop=1:b-adapt=0:bframes=2"}),
+        ("a.mp4", "libx264", INTRA_REFRESH),
         ("a.mkv", "libx264", None),
         ("a.MTS", "libx264", None),
         ("a.avi", "libx264", None),
@@ -53,9 +70,7 @@ def panning(count):
 )
 def test_frames_in_any_order_are_those_of_one_pass(name, codec, options, tmp_path):
     path = write(tmp_path / name, panning(30), codec, options=options)
-    with av.open(path) as container:
-        expected = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
-    frames = list_frames(path, name)
+    expected, frames = decoded(path), list_frames(path, name)
     assert [frame.index for frame in frames] == list(range(30))
     for index in [*range(30), *np.random.default_rng(0).permutation(30)]:
         assert np.array_equal(frames[index].read(), expected[index]), index
@@ -75,15 +90,68 @@ def test_deep_samples_are_kept(tmp_path):
     assert np.array_equal(frame.read(), stored)
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.wmv"])
 def test_a_video_that_is_cut_short_says_so(name, tmp_path):
     front = {"movflags": "faststart"} if name == "a.mp4" else None
-    path = write(tmp_path / name, panning(100), "mpeg4", container_options=front)
+    path = write(tmp_path / name, panning(100), "wmv2" if "wmv" in name else "mpeg4", container_options=front)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
     first, *_, last = read_inputs([path], stride=7, notice=pytest.fail)
     assert first.source.read().shape == (32, 48, 3)
     with pytest.raises(DataError, match="cut short"):
         last.source.read()
+
+
+@pytest.mark.parametrize("damage", ["lost packet", "zeros"])
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx265", HEVC),
+        ("a.mts", "libx265", HEVC),
+        ("a.mkv", "libx264", INTRA_REFRESH),
+        ("a.webm", "libvpx-vp9", {"g": "8", "deadline": "realtime"}),
+        ("a.avi", "mpeg4", None),
+        ("a.avi", "libx264", None),
+        ("a.wmv", "wmv2", None),
+    ],
+)
+def test_a_row_of_a_damaged_video_is_its_own_frame_or_an_error(name, codec, options, damage, tmp_path):
+    scenes = [np.tile(frame, (2, 2)) for frame in panning(48)]
+    path = write(tmp_path / name, scenes, codec, options=options)
+    expected, content = decoded(path), path.read_bytes()
+    if damage == "zeros":
+        middle, length = len(content) * 6 // 10, len(content) // 8
+        path.write_bytes(content[:middle] + bytes(length) + content[middle + length :])
+    else:
+        write(path, scenes, codec, options=options, lost=19)
+    sound, errors = [], 0
+    for frame in list_frames(path, name):
+        try:
+            assert np.array_equal(frame.read(), expected[frame.index]), frame.index
+            sound.append(frame.index)
+        except DataError:
+            errors += 1
+    assert errors and sound[:4] == [0, 1, 2, 3]
+    assert sound[-1] == 47 or damage == "zeros" or (name, codec) == ("a.avi", "libx264")
+
+
+def test_an_uneven_frame_rate_is_no_loss(tmp_path):
+    times = np.cumsum([1, 3, 1, 2, 5, 1, 1, 4, 2, 7]).tolist()
+    frames = list_frames(write(tmp_path / "a.mkv", panning(10), times=times), "a")
+    assert [(frame.index, frame.fault) for frame in frames] == [(index, None) for index in range(10)]
+
+
+def test_frames_in_order_need_one_seek(tmp_path, monkeypatch):
+    seeks, seek = [], video._Reader._packets_from
+    monkeypatch.setattr(video._Reader, "_packets_from", lambda *given: seeks.append(given) or seek(*given))
+    for frame in list_frames(write(tmp_path / "a.mp4", panning(30)), "a")[::2]:
+        frame.read()
+    assert len(seeks) == 1
+
+
+@pytest.mark.parametrize(("aspect", "shape"), [(Fraction(4, 3), (32, 64)), (Fraction(1, 2), (64, 48))])
+def test_pixels_are_made_square(aspect, shape, tmp_path):
+    (frame,) = list_frames(write(tmp_path / "a.mp4", panning(1), aspect=aspect), "a")
+    assert frame.read().shape[:2] == shape
 
 
 def test_damage_spoils_the_frames_up_to_the_next_keyframe(tmp_path):

@@ -39,10 +39,10 @@ def with_frames(images: Iterable[AnnotatedImage], notice: Notify) -> list[Annota
 
 
 def _spread(frames: list[Frame]) -> list[Frame]:
-    """Takes the middle frame of each of equal parts, and the clip's fault if it has one."""
+    """Takes the middle frame of each of equal parts, and the fault of a clip that is cut short."""
     whole = [frame for frame in frames if not frame.fault]
-    count = min(len(whole), FRAMES_PER_CLIP)
-    return [whole[(2 * part + 1) * len(whole) // (2 * count)] for part in range(count)] + frames[len(whole) :]
+    count, end = min(len(whole), FRAMES_PER_CLIP), frames[-1:] if frames[-1].fault else []
+    return [whole[(2 * part + 1) * len(whole) // (2 * count)] for part in range(count)] + end
 
 
 def _content_name(path: Path) -> str:

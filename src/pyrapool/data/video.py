@@ -6,28 +6,32 @@ are read in order are decoded once a thread, and any other frame costs a seek to
 
 import threading
 import weakref
-from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from importlib.util import find_spec
 from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pyrapool.core.errors import DataError, first_line
-from pyrapool.core.limits import check_sample_count
 from pyrapool.data.decoding.pixels import arrange, check_size
 from pyrapool.data.messages import open_regular
+from pyrapool.data.video_index import index_frames
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".mpg", ".mpeg", ".mts"})
 # FFmpeg goes by a file's content, and would open the files and addresses that a playlist names.
 CONTAINERS = "mov,matroska,avi,asf,mpeg,mpegts,mpegvideo"
 INSTALL = 'In pyrapool\'s folder, run: pip install ".[video]"'
-# A video is cut short if it ends this many seconds before its header says.
-MISSING_SECONDS = 0.5
+# FFmpeg's numbers for the types of picture.
+INTRA, BIDIRECTIONAL = 1, 3
+# In a row, as H.264 and HEVC encoders allow.
+MOST_B_FRAMES = 16
+LOST = "this frame, or one that it depends on, is lost or damaged. Copy or export the video again."
 
 _thread = threading.local()
 
@@ -54,16 +58,14 @@ class Frame:
     """One frame of a clip, as the source of a sample.
 
     Attributes:
-        index: from 0, in the order of display.
-        position, start: the timestamps of the frame and of the keyframe that it depends on; in a clip that
-            is not `timed`, its index and 0.
-        fault: set if this stands for all that cannot be read of the clip, and says why.
+        index, position, starts: its number, and where to find it, as `video_index.Entry` has them.
+        fault: why it cannot be read, if that is known without decoding it. It may stand for several frames.
     """
 
     clip: Clip
     index: int
     position: int = 0
-    start: int = 0
+    starts: tuple[int, ...] = ()
     fault: str | None = None
 
     def __str__(self) -> str:
@@ -92,38 +94,22 @@ def can_read_video() -> bool:
 
 
 def list_frames(path: Path, name: str) -> list[Frame]:
-    """Returns the frames of a video, in order. If it is not whole, a last one with a `fault` follows them."""
-    clip, fault = Clip(path.absolute(), name), None
-    times: list[Any] = []
-    keys: list[Any] = []
+    """Returns the frames of a video, in order. Where some are lost, one with a `fault` stands for them."""
+    clip = Clip(path.absolute(), name)
     if not can_read_video():
         return [Frame(clip, 0, fault=f"a video, which needs PyAV. {INSTALL}")]
     try:
         status = path.stat()
         with open_regular(path) as file, _open(file) as container:
-            stream, end = _video_stream(container), 0.0
-            for packet in container.demux():
-                if packet.size and (time := packet.dts if packet.pts is None else packet.pts) is not None:
-                    end = max(end, float((time + (packet.duration or 0)) * packet.time_base))
-                if packet.size and packet.stream.index == stream.index:
-                    keys += [packet.pts] * packet.is_keyframe
-                    # Nothing before the first keyframe can be decoded, and an edit list hides what is cut.
-                    times += [packet.pts] * (bool(keys) and not packet.is_discard)
-            if not times or (container.duration or 0) / 1e6 > end + MISSING_SECONDS:
-                fault = _cause(EOFError("frames are missing at its end"))
-            # Containers such as AVI have the order of decoding only, which B-frames leave.
-            timed = None not in (*times, *keys) and len(set(times)) == len(times)
-            timed = timed and not (stream.codec_context.has_b_frames and times == sorted(times))
-        clip = Clip(clip.path, name, (status.st_size, status.st_mtime_ns), timed)
+            entries, timed, is_cut_short = index_frames(container, _video_stream(container), file)
     except Exception as error:  # On damaged files PyAV raises many types.
-        fault = _cause(error)
-    check_sample_count(len(times), name)
-    places = [(index, 0) for index in range(len(times))]
-    if clip.timed:
-        keys.sort()
-        places = [(time, keys[bisect_right(keys, time) - 1]) for time in sorted(times) if time >= keys[0]]
-    frames = [Frame(clip, index, *place) for index, place in enumerate(places)]
-    return [*frames, Frame(clip, len(frames), fault=fault)] if fault else frames
+        return [Frame(clip, 0, fault=_cause(error))]
+    clip = Clip(clip.path, name, (status.st_size, status.st_mtime_ns), timed)
+    frames = [Frame(clip, *entry, fault=None if entry.starts else LOST) for entry in entries]
+    if is_cut_short or not frames:
+        fault = _cause(EOFError("frames are missing at its end"))
+        frames.append(Frame(clip, frames[-1].index + 1 if frames else 0, fault=fault))
+    return frames
 
 
 class _Reader:
@@ -133,22 +119,47 @@ class _Reader:
         self._timed, self._file = clip.timed, open_regular(clip.path)
         weakref.finalize(self, self._file.close)
         self._container = _open(self._file)
+        self._aspect = _video_stream(self._container).sample_aspect_ratio or 1
         self._frames: Iterator[tuple[int, Any]] = iter(())
-        self._position: int | None = None
+        self._position: float = inf
         self._frame: Any = None
         self._orientation: int | None = None
+        # For each keyframe, the first frame that damage keeps decoding from reaching.
+        self._unreachable: dict[int, float] = {}
+        # With intra refresh, a keyframe only begins to rebuild the picture, so decoding starts earlier.
+        self._refreshes = False
 
     def read(self, frame: Frame) -> np.ndarray:
-        if self._position is None or not frame.start <= self._position <= frame.position:
-            self._frames = _decode(self._packets_from(frame.start), frame.start, self._timed)
-            self._position = frame.start - 1
-        while self._position < frame.position:
-            if (found := next(self._frames, None)) is None:
-                raise EOFError("this frame cannot be decoded")
-            self._position, self._frame = found
+        if not self._find(frame):
+            self._position = inf
+            raise DataError(LOST)
         if self._orientation is None:
             self._orientation = _orientation(self._frame)
-        return arrange(_pixels(self._frame), self._orientation)
+        return arrange(_pixels(self._frame, self._aspect), self._orientation)
+
+    def _find(self, frame: Frame) -> bool:
+        """Decodes on to the frame if it is near, and else from a keyframe. Tells whether it came out."""
+        own, before, first = frame.starts
+        is_near = (first if self._refreshes else before) <= self._position <= frame.position
+        if is_near and self._advance(frame.position):
+            return True
+        for start in dict.fromkeys([own, first]):
+            if frame.position >= self._unreachable.get(start, inf):
+                continue
+            self._frames, self._position = _decode(self._packets_from(start), start, self._timed), -inf
+            is_whole = self._advance(start) and self._frame.pict_type == INTRA
+            self._refreshes |= not is_whole
+            if is_whole or start != own:
+                if self._advance(frame.position):
+                    return True
+                self._unreachable[start] = frame.position if self._position == inf else inf
+        return False
+
+    def _advance(self, position: int) -> bool:
+        """Decodes up to `position`, and tells whether that very frame came out. A decoder may skip it."""
+        while self._position < position:
+            self._position, self._frame = next(self._frames, (inf, None))
+        return self._position == position
 
     def _packets_from(self, start: int) -> Iterator[Any]:
         """Returns the packets from the keyframe `start` on. If a seek misses it, the file is reopened."""
@@ -171,19 +182,30 @@ class _Reader:
 
 def _decode(packets: Iterator[Any], start: int, timed: bool) -> Iterator[tuple[int, Any]]:
     """Yields each frame from the position `start` on, with its position, up to the first damaged one."""
-    for index, frame in enumerate(frame for packet in packets for frame in packet.decode()):
-        if (position := frame.pts if timed else index) >= start:
-            # FFmpeg paints over what is lost, which could hide a defect here and in the frames that follow.
-            if frame.is_corrupt:
-                return
-            yield position, frame
+    from av import FFmpegError
+
+    waiting = []
+    with suppress(FFmpegError):
+        for index, frame in enumerate(frame for packet in packets for frame in packet.decode()):
+            if (position := frame.pts if timed else index) is not None and position >= start:
+                # FFmpeg paints over what is lost, which could hide a defect here and in later frames.
+                if frame.is_corrupt:
+                    return
+                waiting.append((position, frame))
+                # A B-frame is drawn from a frame that comes out after it, and is sound only if that one is.
+                if frame.pict_type != BIDIRECTIONAL or len(waiting) > MOST_B_FRAMES:
+                    yield from waiting
+                    waiting = []
+        yield from waiting
 
 
-def _pixels(frame: Any) -> np.ndarray:
+def _pixels(frame: Any, aspect: Fraction) -> np.ndarray:
+    """Pixels that are `aspect` times as wide as high are made square by stretching, which loses none."""
+    width, height = round(frame.width * max(aspect, 1)), round(frame.height / min(aspect, 1))
+    check_size(width, height)
     deep = max(component.bits for component in frame.format.components) > 8
-    if frame.format.name.startswith("gray"):
-        return frame.to_ndarray(format="gray16le" if deep else "gray")
-    return frame.to_ndarray(format="rgb48le" if deep else "rgb24")
+    formats = ("gray", "gray16le") if frame.format.name.startswith("gray") else ("rgb24", "rgb48le")
+    return frame.to_ndarray(width=width, height=height, format=formats[deep])
 
 
 def _orientation(frame: Any) -> int:
@@ -199,7 +221,9 @@ def _orientation(frame: Any) -> int:
 def _open(file: Any) -> Any:
     import av
 
-    return av.open(file, "r", container_options={"format_whitelist": CONTAINERS}, metadata_errors="replace")
+    # With `sortdts`, an AVI file is read by its index, so that the frames after a loss keep their times.
+    options = {"format_whitelist": CONTAINERS, "fflags": "+sortdts"}
+    return av.open(file, "r", container_options=options, metadata_errors="replace")
 
 
 def _video_stream(container: Any) -> Any:
