@@ -100,7 +100,7 @@ def list_frames(path: Path, name: str) -> list[Frame]:
         return [Frame(clip, 0, fault=f"a video, which needs PyAV. {INSTALL}")]
     try:
         status = path.stat()
-        with open_regular(path) as file, _open(file) as container:
+        with open_regular(path) as file, _open(clip.path) as container:
             entries, timed, is_cut_short = index_frames(container, _video_stream(container), file)
     except Exception as error:  # On damaged files PyAV raises many types.
         return [Frame(clip, 0, fault=_cause(error))]
@@ -116,10 +116,9 @@ class _Reader:
     """A decoder that stands at some frame of a clip. The file is closed when the reader is dropped."""
 
     def __init__(self, clip: Clip) -> None:
-        self._timed, self._file = clip.timed, open_regular(clip.path)
-        weakref.finalize(self, self._file.close)
-        self._container = _open(self._file)
-        self._aspect = _video_stream(self._container).sample_aspect_ratio or 1
+        self._timed, self._path = clip.timed, clip.path
+        self._open()
+        self._aspect = _video_stream(self._container).sample_aspect_ratio or Fraction(1)
         self._frames: Iterator[tuple[int, Any]] = iter(())
         self._position: float = inf
         self._frame: Any = None
@@ -128,6 +127,10 @@ class _Reader:
         self._unreachable: dict[int, float] = {}
         # With intra refresh, a keyframe only begins to rebuild the picture, so decoding starts earlier.
         self._refreshes = False
+
+    def _open(self) -> None:
+        self._container = _open(self._path)
+        self._close = weakref.finalize(self, self._container.close)
 
     def read(self, frame: Frame) -> np.ndarray:
         if not self._find(frame):
@@ -168,8 +171,8 @@ class _Reader:
                 self._container.seek(start, stream=_video_stream(self._container))
                 if packets := self._skip_to(start):
                     return packets
-        self._file.seek(0)
-        self._container = _open(self._file)
+        self._close()
+        self._open()
         return self._skip_to(start) or iter(())
 
     def _skip_to(self, start: int) -> Iterator[Any] | None:
@@ -218,12 +221,13 @@ def _orientation(frame: Any) -> int:
     return ((5, 8), (6, 7))[c < 0][b < 0]
 
 
-def _open(file: Any) -> Any:
+def _open(path: Path) -> Any:
+    """`path` is absolute, so that FFmpeg cannot take it for an address."""
     import av
 
     # With `sortdts`, an AVI file is read by its index, so that the frames after a loss keep their times.
     options = {"format_whitelist": CONTAINERS, "fflags": "+sortdts"}
-    return av.open(file, "r", container_options=options, metadata_errors="replace")
+    return av.open(str(path), "r", container_options=options, metadata_errors="replace")
 
 
 def _video_stream(container: Any) -> Any:

@@ -59,7 +59,6 @@ def _read(files: dict[str | None, Path], request: Request) -> Listing:
     images = files[request.part]
     with _open(images) as file:
         count = _shape(images, file, dimensions=3)[0]
-    limits.check_sample_count(count, images)
     labels_file = _labels_file(images)
     labels = _array(labels_file, dimensions=1)
     if len(labels) != count:
@@ -110,6 +109,7 @@ def _shape(path: Path, file: BufferedIOBase, dimensions: int) -> tuple[int, ...]
         content = "images" if dimensions == 3 else "labels"
         raise DataError(f"{path}: not an IDX file of 8-bit {content}. Download it again.")
     shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
+    limits.check_sample_count(shape[0], path)
     check_bytes(path, math.prod(max(side, 1) for side in shape), limits.MAX_IDX_BYTES)
     return shape
 
