@@ -88,7 +88,7 @@ def write_outputs(side: int) -> None:
     rules.without_excused(np.zeros((side // 14, side // 14)), findings, whole)
     drawing.png(drawing.draw_findings(pixels, (0, 1), findings))
     drawing.png(Image.fromarray(paint(findings, side, side)).convert("L"))
-    _ = [coco.annotation(each, side, side) for each in findings]
+    _ = [coco.annotation(each) for each in findings]
     print(time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
 
 

@@ -3,6 +3,7 @@ import io
 import json
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from fastapi.testclient import TestClient
 from hypothesis import example, given
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
+from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 from pyrapool import Region, load
@@ -197,10 +199,13 @@ def test_coco_is_read_back_by_pycocotools_and_by_training(detectors, pyrapool):
 
 @example(np.pad([[False]], 1, constant_values=True))
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=7)).filter(np.any))
-def test_any_mask_survives_as_a_coco_segmentation(mask):
+def test_any_mask_survives_as_one_coco_polygon(mask):
     (height, width), size = mask.shape, (mask.shape[1] + 2, mask.shape[0])
     finding = measure(Detection(0, 1, (2, 0, 2 + width, height), mask), ("a",), None)
-    entry = json.loads(json.dumps(coco.annotation(finding, *size))) | {"image_id": 1, "category_id": 1}
+    with patch.object(coco, "MAX_TRACED", 20):  # The larger masks are then traced in strips.
+        entry = json.loads(json.dumps(coco.annotation(finding))) | {"image_id": 1, "category_id": 1}
+    (runs,) = coco_masks.frPyObjects(entry["segmentation"], *size[::-1])
+    assert np.array_equal(coco_masks.decode(runs), paint([finding], *size))
     document = {"images": [{"id": 1, "file_name": "a"}], "categories": [{"id": 1, "name": "a"}]}
     (item,) = reader.from_json(Path("a.json"), document | {"annotations": [entry]}, "", None).items
     assert np.array_equal(rasterise(item.marks[0].annotation(size), size), paint([finding], *size))

@@ -142,9 +142,7 @@ def _make(wanted: Sequence[str], as_coco: bool, model: Model, searched: Searched
         files["picture"] = png(draw_findings(searched.pixels, model.intensity.shades, findings))
     if "mask" in wanted:
         files["mask"] = png(Image.fromarray(paint(findings, width, height)).convert("L"))
-    return Made(
-        (width, height), files, [coco.annotation(each, width, height) for each in findings if as_coco]
-    )
+    return Made((width, height), files, [coco.annotation(each) for each in findings if as_coco])
 
 
 def _write_coco(output: Path, model: Model, results: Iterable[Result]) -> None:

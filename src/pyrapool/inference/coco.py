@@ -1,5 +1,6 @@
 """Findings as the annotations of a COCO file."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,36 +10,40 @@ from pyrapool.inference.rows import finding_cells
 
 # An outline runs at least 0.35 pixels from every pixel's centre, so simplifying by less changes no pixel.
 TOLERANCE = 0.3
-# Tracing an outline takes eight bytes for each pixel of the box.
+# Tracing takes eight bytes a pixel, so a larger mask is traced in strips of this many.
 MAX_TRACED = 16_000_000
 
 
-def annotation(finding: Finding, width: int, height: int) -> dict[str, Any]:
-    """Returns all keys but the ids, for a finding in an image of this size. Its sizes are further keys."""
+def annotation(finding: Finding) -> dict[str, Any]:
+    """Returns all keys of a finding but the ids. Its sizes are further keys."""
     box, cells = finding.box, finding_cells(finding)
     return {
         "bbox": [box.xmin, box.ymin, box.width, box.height],
         "score": cells["confidence"],
         "iscrowd": 0,
         **{name: value for name, value in cells.items() if name not in ("label", "confidence", *box._fields)},
-        "segmentation": _segmentation(finding, width, height),
+        "segmentation": [] if finding.mask is None else [(_outline(finding.mask) + box[:2]).ravel().tolist()],
     }
 
 
-def _segmentation(finding: Finding, width: int, height: int) -> list[list[float]] | dict[str, Any]:
-    """Polygons, which most tools read. They cannot hold a hole, so such a mask, or a vast one, is in runs."""
+def _outline(mask: np.ndarray) -> np.ndarray:
+    """Returns the N x 2 corners of one polygon round a mask, whatever its holes and pieces.
+
+    Labelling tools take each polygon for an object, and many cannot import run lengths. So the outlines are
+    joined by seams of no width, which run there and back between the pixels and so cover none.
+    """
     from skimage.measure import approximate_polygon, find_contours
 
-    if finding.mask is None:
-        return []
-    padded, box = np.pad(finding.mask, 1), finding.box
-    rings = find_contours(padded, 0.5, "high") if padded.size <= MAX_TRACED else []
-    # The outline of a hole runs the other way round, which turns the sign of the shoelace formula.
-    if len({np.sign(y[:-1] @ x[1:] - y[1:] @ x[:-1]) for y, x in map(np.transpose, rings)}) == 1:
-        corners = [approximate_polygon(ring, TOLERANCE)[:-1, ::-1] for ring in rings]
-        return [(each - 0.5 + box[:2]).ravel().tolist() for each in corners]
-    rows, columns = np.nonzero(np.diff(padded[:, 1:-1], axis=0))
-    # A run that ends at the foot of one column and one that starts at the head of the next are one.
-    edges, times = np.unique((box.xmin + columns) * height + box.ymin + rows, return_counts=True)
-    counts = np.diff(edges[times == 1], prepend=0, append=width * height)
-    return {"size": [height, width], "counts": np.trim_zeros(counts, "b").tolist()}
+    rows = max(MAX_TRACED // mask.shape[1], 1)
+    rings = [
+        approximate_polygon(ring, TOLERANCE)[:, ::-1] + np.array([-0.5, top - 0.5])
+        for top in range(0, len(mask), rows)
+        for ring in find_contours(np.pad(mask[top : top + rows], 1), 0.5, "high")
+    ]
+    there, back = rings[:1], []
+    for before, ring in pairwise(rings):
+        (x, y), (next_x, next_y) = np.floor(before[0]), np.floor(ring[0])
+        seam = np.array([before[0], (x, y), (x, next_y), (next_x, next_y), ring[0]])
+        there += [seam[1:-1], ring]
+        back.append(seam[-2::-1])
+    return np.vstack(there + back[::-1])[:-1]
