@@ -14,7 +14,8 @@ from pyrapool.core.annotation import Annotation, MaskFile, Polygons
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
 from pyrapool.data import held_out_part, rasterise, read_dataset
-from pyrapool.data.layouts.exports.run_lengths import encode_runs, place_runs
+from pyrapool.data.layouts.exports.run_lengths import place_runs
+from pyrapool.data.rasterising import encode_runs
 from tests.data.files import blob, write
 
 # `blob()`, as pycocotools and Label Studio's SDK encode it.

@@ -15,6 +15,7 @@ from pyrapool.cli.options import (
     Device,
     FalseAlarms,
     FalseRejects,
+    Format,
     Good,
     GroupBy,
     Images,
@@ -105,6 +106,7 @@ def train(
     images: Images = None,
     boxes: Boxes = False,
     label_from: LabelFrom = None,
+    format: Format = None,
     channels: Channels = None,
     projection: Projection = None,
     ignore: Annotated[
@@ -133,7 +135,7 @@ def train(
         *["any_angle=true"] * any_angle,
     ]
     training.train(
-        Reading(data, boxes, images, group_by, good, label_from, detect, no_good),
+        Reading(data, boxes, images, group_by, good, label_from, detect, no_good, format),
         output,
         report,
         **training.parse_assignments(method, preset, assignments),
@@ -172,6 +174,7 @@ def workbench(
     ] = None,
     images: Images = None,
     label_from: LabelFrom = None,
+    format: Format = None,
     channels: Channels = None,
     projection: Projection = None,
     threads: Threads = None,
@@ -192,6 +195,7 @@ def workbench(
         planes=parse_planes(channels, projection),
         images=images,
         label_from=label_from,
+        format=format,
     )
 
 
@@ -282,6 +286,7 @@ def evaluate(
     images: Images = None,
     boxes: Boxes = False,
     label_from: LabelFrom = None,
+    format: Format = None,
     skip_unreadable: Skip = False,
     threads: Threads = None,
     device: Device = "auto",
@@ -291,7 +296,7 @@ def evaluate(
     from pyrapool.cli import evaluating, terminal
     from pyrapool.cli.reading import Reading
 
-    reading = Reading(data, boxes, images, group_by, good, label_from)
+    reading = Reading(data, boxes, images, group_by, good, label_from, format=format)
     run = terminal.terminal_run(threads, device, scheduler)
     evaluating.evaluate(model, reading, part, as_json, report, against, good, skip_unreadable, run)
 
@@ -325,6 +330,7 @@ def update(
     images: Images = None,
     boxes: Boxes = False,
     label_from: LabelFrom = None,
+    format: Format = None,
     skip_unreadable: Skip = False,
     threads: Threads = None,
     device: Device = "auto",
@@ -333,7 +339,7 @@ def update(
     from pyrapool.cli import training
     from pyrapool.cli.reading import Reading
 
-    reading = Reading(data, boxes, images, group_by, label_from=label_from)
+    reading = Reading(data, boxes, images, group_by, label_from=label_from, format=format)
     training.update(model, reading, output, skip_unreadable=skip_unreadable, threads=threads, device=device)
 
 

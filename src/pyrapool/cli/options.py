@@ -22,6 +22,10 @@ GroupBy = Annotated[
     str | None,
     typer.Option(metavar="RULE", help="Keep images together: column:NAME, subfolder or name:REGEX."),
 ]
+Format = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="What DATA is, such as folders, masks, table, coco, yolo or voc."),
+]
 LabelFrom = Annotated[
     str | None, typer.Option(metavar="NAME", help="The attribute, question or column that is the label.")
 ]

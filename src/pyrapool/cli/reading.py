@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyrapool.core.run import Run
-from pyrapool.data import Dataset, read_dataset
+from pyrapool.data import Dataset, held_out_part, read_dataset
 
 
 class Reading(NamedTuple):
@@ -18,10 +18,12 @@ class Reading(NamedTuple):
     label_from: str | None = None
     detect: bool = False
     no_good: bool = False
+    format: str | None = None
 
     def read(self, part: str, run: Run, adding: bool = False) -> Dataset:
         return read_dataset(
             self.path,
+            format=self.format,
             part=part,
             boxes=self.boxes,
             images=self.images,
@@ -33,3 +35,6 @@ class Reading(NamedTuple):
             no_good=self.no_good,
             notice=run.progress.notice,
         )
+
+    def held_out_part(self) -> str | None:
+        return held_out_part(self.path, self.format)

@@ -20,7 +20,7 @@ from pyrapool.cli.terminal import say, terminal_run
 from pyrapool.core.errors import OutputError, SettingsError
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
-from pyrapool.data import held_out_part, read_inputs
+from pyrapool.data import read_inputs
 from pyrapool.data.messages import counted
 from pyrapool.data.objects import has_objects
 from pyrapool.methods import get_method
@@ -76,7 +76,7 @@ def train(
     with sole_writer(output):
         dataset = data.read("train", run)
         tests: list[Sample] = []
-        if part := held_out_part(data.path):
+        if part := data.held_out_part():
             samples = list(map(classifier.view(), data.read(part, run).samples))
             tests, _ = readable(samples, run, classifier.skip_unreadable)
 

@@ -15,6 +15,9 @@ import numpy as np
 
 from pyrapool.core.sample import Region, Source
 
+# The label of a place that counts neither for nor against any class. The name is LabelMe's.
+IGNORE = "__ignore__"
+
 
 @dataclass(frozen=True, eq=False)
 class Polygons:
@@ -46,9 +49,15 @@ class RunLengths:
 
 @dataclass(frozen=True)
 class MaskFile:
-    """An image file of the annotated image's size, which is light where the object is."""
+    """An image file of the annotated image's size.
+
+    Attributes:
+        values: those that the object's pixels have, as `data.mask_files.decode_mask` gives them. Without
+            them, the object is where the file is light.
+    """
 
     path: Path
+    values: tuple[int, ...] | None = None
 
 
 Shape: TypeAlias = Polygons | RunLengths | MaskFile | np.ndarray

@@ -10,19 +10,16 @@ from pyrapool.core.annotation import AnnotatedImage
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Sample
 from pyrapool.data.clips import with_frames
-from pyrapool.data.decoding.foreign import FOREIGN_SUFFIXES
 from pyrapool.data.grouping import parse_rule, regroup
 from pyrapool.data.label_choice import choose_labels
-from pyrapool.data.layouts import exports, folders, idx, sidecars, tables, voc, workbench
+from pyrapool.data.layouts import folders
+from pyrapool.data.layouts.formats import recognise
 from pyrapool.data.layouts.layout import Layout, Listing, Request, role_of
 from pyrapool.data.messages import Notify, reading
 from pyrapool.data.names import is_good, lookalikes
 from pyrapool.data.objects import detection_samples, has_objects
 from pyrapool.data.samples import join_images, make_samples, settle_unit
 from pyrapool.data.walking import subfolders
-
-# Each gives a `Layout` if it knows the path. Class folders come last, since any folder could be one.
-RECOGNISERS = tuple(layout.recognise for layout in (workbench, tables, idx, voc, exports, sidecars, folders))
 
 
 @dataclass
@@ -46,6 +43,7 @@ class Dataset:
 def read_dataset(
     path: str | os.PathLike[str],
     *,
+    format: str | None = None,
     part: str = "train",
     boxes: bool = False,
     images: str | os.PathLike[str] | None = None,
@@ -60,7 +58,8 @@ def read_dataset(
     """Reads the annotations of a folder, table or export, and makes samples of them. No sample is loaded.
 
     Args:
-        path: class folders, a table, a label export, a PASCAL VOC folder, or IDX files.
+        path: class folders, images with masks, a table, a label export, a PASCAL VOC folder, or IDX files.
+        format: which of those it is, such as "folders", "masks" or "coco". By default, its files decide.
         part: of data with a ready split, "train", "test" (failing that, the validation part) or any part's
             own name. Of other data, both "train" and "test" give everything.
         boxes: make a sample of each object, where the data also has labels of whole images.
@@ -82,7 +81,7 @@ def read_dataset(
     rule = None if group_by is None else parse_rule(group_by)
     column = rule.column if rule else None
     with reading(path):
-        layout = _recognise(path)
+        layout = recognise(path, format)
         chosen = _choose(path, layout, part, notice)
         if column is not None and not layout.lists_images:
             raise DataError(
@@ -133,40 +132,25 @@ def read_dataset(
     return dataset
 
 
-def held_out_part(path: str | os.PathLike[str]) -> str | None:
+def held_out_part(path: str | os.PathLike[str], format: str | None = None) -> str | None:
     """Gives the part of a ready split on which to report after training: test, else validation, or `None`."""
-    return _held_out(split_parts(path))
+    return _held_out(split_parts(path, format))
 
 
-def split_parts(path: str | os.PathLike[str]) -> list[str]:
+def split_parts(path: str | os.PathLike[str], format: str | None = None) -> list[str]:
     """Gives the labelled parts of the data's ready split; none if it has no split."""
     with reading(Path(path)):
-        return _recognise(Path(path)).parts
-
-
-def _recognise(path: Path) -> Layout:
-    path.stat()
-    if path.is_dir():
-        next(path.iterdir(), None)  # Raises if it cannot be listed.
-    for recognise in RECOGNISERS:
-        if (layout := recognise(path)) is not None:
-            return layout
-    if foreign := FOREIGN_SUFFIXES.get(path.suffix.lower()):
-        raise DataError("{}: {}, not a folder or a table. {}".format(path, *foreign))
-    raise DataError(
-        f"{path}: not labelled data. Give a folder with a subfolder per class, "
-        "a table (.csv, .tsv or .xlsx) with the columns path and label, "
-        "or an export of Label Studio, CVAT, LabelMe, COCO or YOLO."
-    )
+        return recognise(Path(path), format).parts
 
 
 def _check_lone_class(path: Path, listing: Listing, samples: list[Sample], good: str | None) -> None:
     """One class is enough for training only if it is that of good parts."""
     if is_good(name := samples[0].labels[0], good):
         return
-    if samples[0].region:
+    if samples[0].region or has_objects(listing.images):
+        kind = "boxes" if samples[0].region else "masks"
         raise DataError(
-            f"{path} has only one class of boxes, '{name}', and a classifier needs two to tell apart. "
+            f"{path} has only one class of {kind}, '{name}', and a classifier needs two to tell apart. "
             "To find such objects in new images, give --detect."
         )
     lines = [

@@ -12,6 +12,8 @@ from pyrapool.data.names import is_good
 
 # How `--label-from` names the class of an annotation whose question has no name.
 OWN_LABEL = "label"
+# Label Studio's importer of COCO files makes two questions of one: this, and `labelpolygons`.
+IMPORTED_BOXES = "label_rectangles"
 
 
 def choose_labels(images: list[AnnotatedImage], path: Path, request: Request) -> list[AnnotatedImage]:
@@ -29,7 +31,7 @@ def choose_labels(images: list[AnnotatedImage], path: Path, request: Request) ->
     offered = "; ".join(f"{name} ({examples(values)})" for name, values in answers.items())
 
     if request.label_from is None:
-        questions = {annotation.question for annotation in annotations} - {""}
+        questions = {a.question for a in annotations if a.question != IMPORTED_BOXES} - {""}
         attributes = {name for annotation in annotations for name in annotation.attributes}
         if len(questions) > 1 or any(_varies(name, annotations) for name in attributes):
             raise DataError(

@@ -8,11 +8,23 @@ from collections.abc import Iterable
 # With the halves of surrogate pairs, which an escape can spell and no file can hold.
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 GOOD_NAMES = ("good", "ok")
+BACKGROUND_NAMES = ("background", "bg", "normal", "none")
+IGNORED_NAMES = ("ignore", "ignored", "void", "unlabeled", "unlabelled")
 
 
 def is_good(label: str, good: str | None = None) -> bool:
     """Tells whether `label` is the class of good parts: `good` if that is given, else a usual name for it."""
     return label.casefold() in GOOD_NAMES if good is None else label == normal_name(good)
+
+
+def is_background(name: str) -> bool:
+    """Tells whether an entry in a table of classes stands for the pixels that show nothing."""
+    return name.strip("_").casefold() in BACKGROUND_NAMES or is_good(name)
+
+
+def is_ignored(name: str) -> bool:
+    """Tells whether an entry in a table of classes stands for the pixels that nobody has judged."""
+    return name.strip("_").casefold() in IGNORED_NAMES
 
 
 def normal_name(text: str) -> str:

@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from pyrapool.core.annotation import AnnotatedImage, Annotation, Polygons, RunLengths
+from pyrapool.core.annotation import IGNORE, AnnotatedImage, Annotation
 from pyrapool.core.detection import Detection, GroundTruth, connected_parts
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region, Sample
 from pyrapool.data.loading import ListedSample
 from pyrapool.data.messages import Notify, counted, examples, list_problems
 from pyrapool.data.names import GOOD_NAMES, is_good
-from pyrapool.data.rasterising import rasterise
+from pyrapool.data.rasterising import rasterise, rasterise_in
 
 
 def is_located(annotation: Annotation) -> bool:
@@ -80,7 +79,7 @@ def detection_samples(
     if unreviewed:
         notice(
             f"Left out {counted(len(unreviewed), 'image')} with no annotation: {examples(unreviewed)}. "
-            "Give a good part the label good, or an empty label file."
+            "Give a good part the label good."
         )
 
     shown = [sorted({a.label for a in objects if not a.ignored}) for _, objects in kept]
@@ -120,8 +119,11 @@ def ground_truth(sample: Sample, classes: Sequence[str], size: tuple[int, int]) 
     columns = {name: column for column, name in enumerate(classes)}
     found: tuple[list[Detection], list[Detection]] = [], []
     for annotation in sample.objects or ():
-        label = columns.get(annotation.label)
-        found[annotation.ignored].extend(Detection(label, 1.0, *part) for part in _parts(annotation, size))
+        # A box round a mask's void rim holds the object too, so only a drawn place excuses a finding.
+        is_for_all = annotation.label == IGNORE and annotation.region is not None
+        labels = list(columns.values()) if is_for_all else [columns.get(annotation.label)]
+        parts = _parts(annotation, size)
+        found[annotation.ignored].extend(Detection(label, 1.0, *part) for part in parts for label in labels)
     return GroundTruth(*map(tuple, found))
 
 
@@ -131,17 +133,5 @@ def _parts(annotation: Annotation, size: tuple[int, int]) -> Iterator[tuple[Regi
         return
     box = Region(*np.clip(annotation.region, 0, size * 2).tolist())
     if box.width > 0 and box.height > 0:
-        mask = None if annotation.shape is None else _drawn_in(annotation, box, size)
+        mask = None if annotation.shape is None else rasterise_in(annotation, box, size)
         yield box, mask if mask is not None and mask.any() else None
-
-
-def _drawn_in(annotation: Annotation, box: Region, size: tuple[int, int]) -> np.ndarray:
-    """Draws only the box where it can, so that many objects in a large image take no quadratic time."""
-    shape, corner = annotation.shape, np.array(box[:2])
-    if isinstance(shape, Polygons):
-        shape = replace(shape, vertices=tuple(vertices - corner for vertices in shape.vertices))
-    elif isinstance(shape, RunLengths):
-        shape = replace(shape, frame=Region(*(shape.frame - np.tile(corner, 2)).tolist()))
-    else:
-        return box.cut(rasterise(annotation, size)).copy()
-    return rasterise(replace(annotation, shape=shape), (box.width, box.height))

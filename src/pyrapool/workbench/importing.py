@@ -24,15 +24,19 @@ class Existing:
         layout: how the data was understood, in words.
     """
 
-    def __init__(self, data: Path, images: Path | None, label_from: str | None, notice: Notify) -> None:
+    def __init__(
+        self, data: Path, images: Path | None, label_from: str | None, format: str | None, notice: Notify
+    ) -> None:
         """Reads `data`. A folder whose labels cannot be read has none, with a notice; a file is refused."""
         self.parts: dict[str, list[AnnotatedImage]] = {}
         self.layout, self._multilabel, self._data = "", False, Path(os.path.realpath(data))
         images = images and Path(os.path.realpath(images))
-        read = partial(read_dataset, self._data, images=images, label_from=label_from, adding=True)
+        read = partial(
+            read_dataset, self._data, images=images, label_from=label_from, format=format, adding=True
+        )
         try:
             self._add("train", read)
-            for part in filter(is_held_out, split_parts(self._data)):
+            for part in filter(is_held_out, split_parts(self._data, format)):
                 self._add(part, read)
         except DataError as error:
             self.parts = {}
@@ -90,6 +94,6 @@ class Existing:
                 table.others[name] = {None: cells}
         if shapes := sum(a.shape is not None and not isinstance(a.shape, MaskFile) for a in annotations):
             notice(f"Of {counted(shapes, 'outline')}, the table holds only the label and the box.")
-        if ignored := sum(a.ignored for a in annotations):
+        if ignored := sum(a.ignored and a.region is not None for a in annotations):
             notice(f"Left out {counted(ignored, 'object')} marked as difficult or as a crowd.")
         return table

@@ -41,7 +41,7 @@ class Session:
         home: where the label table and the models are written; by default, in the images' folder.
         settings: those of the default method that differ from their defaults.
         planes: the channels and the projection of a microscope's TIFF.
-        images, label_from: how to read the labels that `data` already has, as `read_dataset` takes them.
+        images, label_from, format: how to read any labels in `data`, as `read_dataset` takes them.
 
     Raises:
         DataError: there is no image.
@@ -57,6 +57,7 @@ class Session:
         planes: Planes = ALL_PLANES,
         images: Path | None = None,
         label_from: str | None = None,
+        format: str | None = None,
     ) -> None:
         self.run, self._settings, self._lock = run, settings or {}, RLock()
         # A page that outlives its server must not take the next one's version numbers for this one's.
@@ -74,7 +75,7 @@ class Session:
 
         data = data.parent if data.name == WORKBENCH_TABLE else data
         is_resumed = data.is_dir() and ((home or data) / WORKBENCH_TABLE).exists()
-        existing = None if is_resumed else Existing(data, images, label_from, self._notice)
+        existing = None if is_resumed else Existing(data, images, label_from, format, self._notice)
         self.folder = Folder(existing.root() if existing else data, planes)
         self.home = Path(os.path.realpath(home or self.folder.root))
         self.pictures = Pictures(self.folder, run)

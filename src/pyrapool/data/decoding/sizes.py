@@ -13,13 +13,14 @@ PNG_METADATA = re.compile(rb"eXIf|Raw profile type exif|XML:com.adobe.xmp")
 def upright_size(path: Path) -> tuple[int, int] | None:
     """Width and height; `None` if the image cannot be read, which loading it will put into words."""
     try:
-        width, height, orientation = _header(path)
+        width, height, orientation = read_header(path)
     except Exception:  # On damaged files the decoders raise nearly every type there is.
         return None
     return (height, width) if orientation in SIDEWAYS else (width, height)
 
 
-def _header(path: Path) -> tuple[int, int, object]:
+def read_header(path: Path) -> tuple[int, int, object]:
+    """Gives the width and height as stored, and the EXIF orientation."""
     from PIL import Image, UnidentifiedImageError
 
     from pyrapool.data.decoding.pillow import FORMATS, orientation_of

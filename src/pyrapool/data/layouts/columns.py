@@ -1,6 +1,7 @@
 """Which column of a table holds what."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from pyrapool.core.errors import DataError
@@ -14,6 +15,8 @@ PATH_HEADERS = (
     *("path", "filepath", "imagepath", "imgpath", "filename", "imagefile", "file"),
     *("imagename", "image", "img", "picture", "photo"),
 )
+# Kaggle's columns of an image and a class, as in `7.jpg_2`.
+JOINED_HEADERS = ("imageidclassid", "imagelabel")
 # The headers that each column may have, the preferred one first.
 HEADERS = {
     "path": (*PATH_HEADERS, "imageid", "imgid", "id"),
@@ -21,6 +24,7 @@ HEADERS = {
     "labels": ("labels", "classes"),
     "group": ("group",),
     "mask": ("mask", "maskpath", "maskfile"),
+    "runs": ("encodedpixels", "rle", "rlemask", "maskrle"),
     "split": ("split", "subset", "set", "partition"),
     **{name: (name,) for name in COORDINATES},
 }
@@ -52,9 +56,26 @@ def header_key(header: str) -> str:
 
 def header_score(cells: list[str]) -> int:
     """Counts the known columns that a row names; 0 if the images' column is not among them."""
-    keys = set(map(header_key, cells))
+    keys = {"path" if key in JOINED_HEADERS else key for key in map(header_key, cells)}
     named = [column for column, headers in HEADERS.items() if keys.intersection(headers)]
     return len(named) + (not keys.isdisjoint(WEAK_HEADERS)) if "path" in named else 0
+
+
+def split_joined(sheet: Sheet) -> Sheet:
+    """Gives a table of runs with two columns in place of one that joins an image and a class."""
+    keys = list(map(header_key, sheet.header))
+    at = next((at for at, key in enumerate(keys) if key in JOINED_HEADERS), None)
+    if at is None or set(keys).isdisjoint(HEADERS["runs"]):
+        return sheet
+
+    def split(cell: str) -> list[str]:
+        parts = re.fullmatch(r"(.+?\.[A-Za-z]{3,4})_(.+)", cell) or re.fullmatch(r"(.+)_(.+)", cell)
+        return list(parts.groups()) if parts else [cell, ""]
+
+    rows = [
+        (n, [*cells[:at], *split("".join(cells[at : at + 1])), *cells[at + 1 :]]) for n, cells in sheet.rows
+    ]
+    return replace(sheet, header=[*sheet.header[:at], "path", "label", *sheet.header[at + 1 :]], rows=rows)
 
 
 def find_columns(table: Path, sheet: Sheet, labelled: bool, label_from: str | None = None) -> dict[str, int]:

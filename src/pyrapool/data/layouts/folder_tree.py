@@ -1,13 +1,13 @@
 """Which folders of a tree are classes, which are the parts of a split, and which hold only masks."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from pyrapool.core.errors import DataError
 from pyrapool.core.limits import check_class_count
-from pyrapool.data.layouts.layout import ROLES, is_held_out, is_training, role_of
-from pyrapool.data.layouts.masks import Mask, pair_masks
+from pyrapool.data.layouts.layout import PART_WORD, is_held_out, is_training, role_of
+from pyrapool.data.layouts.legend import Legend
+from pyrapool.data.layouts.masks import pair_masks
 from pyrapool.data.layouts.sorted_folders import is_unknown, shows_no_class
 from pyrapool.data.names import is_good
 from pyrapool.data.video import is_video
@@ -16,7 +16,6 @@ from pyrapool.data.walking import find_images, subfolders
 UNLABELLED = frozenset({"no_label", "unlabeled", "unlabelled"})
 # A folder of such a name, with nothing but masks beside it, is no class.
 WRAPPERS = frozenset({"data", "image", "images", "img", "imgs"})
-PART_WORD = re.compile(rf"(?<![a-z])({'|'.join(ROLES)})(?![a-z])")
 
 
 def is_unlabelled(folder: Path) -> bool:
@@ -37,17 +36,24 @@ class FolderTree:
     Attributes:
         masks: those of each image that has any.
         mask_files: all of them.
+        legend: what their values stand for.
+        images: the other images, and the videos.
+        other_files: all else.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, are_masks: bool | None = None) -> None:
+        """`pair_masks` describes `are_masks`."""
         for folder in (root, *(folder for folder in subfolders(root) if role_of(folder.name))):
             check_class_count(len(subfolders(folder)), folder)
-        files = find_images(root, videos=True).images
-        self.masks: dict[Path, list[Mask]] = pair_masks([f for f in files if not is_video(f)], root)
+        found = find_images(root, videos=True)
+        self.masks = pair_masks([f for f in found.images if not is_video(f)], root, are_masks=are_masks)
         self.mask_files = {mask.path for masks in self.masks.values() for mask in masks}
-        self._with_images = _ancestors({file.parent for file in files if file not in self.mask_files})
+        self.legend = Legend((mask for masks in self.masks.values() for mask in masks), root)
+        self.images = [file for file in found.images if file not in self.mask_files]
+        self.other_files = found.other_files
+        self._with_loose_images = {file.parent for file in self.images}
+        self._with_images = _ancestors(self._with_loose_images)
         self._with_masks_only = _ancestors({file.parent for file in self.mask_files}) - self._with_images
-        self._with_loose_images = {file.parent for file in files if file not in self.mask_files}
 
     def subfolders(self, folder: Path) -> list[Path]:
         """Gives the folders in `folder`, but for those of masks."""

@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pyrapool.core.annotation import AnnotatedImage, Annotation, MaskFile
+from pyrapool.core.annotation import AnnotatedImage, Annotation
 from pyrapool.core.errors import DataError, NoLabelsError
 from pyrapool.data.decoding.foreign import FOREIGN_SUFFIXES
+from pyrapool.data.layouts import segmentation
 from pyrapool.data.layouts.folder_tree import FolderTree, Split, is_unlabelled
 from pyrapool.data.layouts.layout import Layout, Listing, Request, is_held_out
+from pyrapool.data.layouts.leftovers import refuse_unread_annotations
 from pyrapool.data.layouts.sheets import is_table
 from pyrapool.data.layouts.sorted_folders import is_multilabel, shows_no_class, written_name
 from pyrapool.data.messages import command_line, counted, examples, file_sha256
@@ -19,14 +21,25 @@ from pyrapool.data.walking import entries, find_images, is_folder, is_image_or_v
 
 # What `--label-from` calls the name of an image's folder.
 QUESTION = "folder"
-# The class of what masks show, where no folder names one.
-DEFECT = "defect"
 
 
 def recognise(path: Path) -> Layout | None:
+    """Takes the folders for classes, whatever else lies among them."""
+    return _layout(path, FolderTree(path, are_masks=False)) if path.is_dir() else None
+
+
+def as_last_resort(path: Path) -> Layout | None:
+    """Takes the folders for classes only if no masks or annotation files say otherwise."""
     if not path.is_dir():
         return None
     tree = FolderTree(path)
+    refuse_unread_annotations(path, tree)
+    if segmentation.masks_are_labels(path, tree):
+        return segmentation.from_tree(path, tree)
+    return _layout(path, tree)
+
+
+def _layout(path: Path, tree: FolderTree) -> Layout:
     root = tree.unwrap(path)
     split = tree.split(root)
     return Layout(partial(_read, path, root, tree, split), list(split.parts))
@@ -100,25 +113,18 @@ def _read_classes(
 
 
 def _read_loose(root: Path, files: list[Path], tree: FolderTree, request: Request) -> list[AnnotatedImage]:
-    """Images in no class folder have labels only if they have masks, or are said to be good parts."""
+    """Images in no class folder have labels only if they are said to be good parts."""
     good, folder = request.good, root.resolve().name
-    if not any(file in tree.masks for file in files):
-        said = is_good(folder) or (good is not None and (not request.adding or is_good(folder, good)))
-        return [_annotated(file, normal_name(good or folder), tree) for file in files] if said else []
-    return [
-        _annotated(file, (good or "good") if all(mask.is_empty for mask in masks) else DEFECT, tree)
-        if (masks := tree.masks.get(file))
-        else AnnotatedImage(file, reviewed=False, name=str(file))
-        for file in files
-    ]
+    said = is_good(folder) or (good is not None and (not request.adding or is_good(folder, good)))
+    return [_annotated(file, normal_name(good or folder), tree) for file in files] if said else []
 
 
 def _annotated(path: Path, label: str | None, tree: FolderTree) -> AnnotatedImage:
     if label is None:
         return AnnotatedImage(path, name=str(path))
-    shapes = [MaskFile(mask.path) for mask in tree.masks.get(path, []) if not mask.is_empty] or (None,)
-    annotations = tuple(Annotation(label, shape=shape, question=QUESTION) for shape in shapes)
-    return AnnotatedImage(path, annotations, name=str(path))
+    marked = [a for mask in tree.masks.get(path, []) for a in tree.legend.annotations(mask, label, QUESTION)]
+    unlocated = [Annotation(label, question=QUESTION)] * all(a.ignored for a in marked)
+    return AnnotatedImage(path, (*unlocated, *marked), name=str(path))
 
 
 def _files(folder: Path) -> list[Path]:

@@ -15,7 +15,9 @@ ROLES = {
     **dict.fromkeys(("validation", "valid", "val"), "val"),
     **dict.fromkeys(("testing", "test", "evaluation", "eval", "holdout"), "test"),
 }
-PART_NAME = re.compile(rf"({'|'.join(ROLES)})[ _.-]?(set|data|dataset|split|images|imgs|20[0-9][0-9])?")
+PART_NAME = re.compile(rf"({'|'.join(ROLES)})[ _.-]?(set|data|dataset|split|images?|imgs?|20[0-9][0-9])?")
+PART_WORD = re.compile(rf"(?<![a-z])({'|'.join(ROLES)})(?![a-z])")
+NO_PART = "(none)"
 
 
 def role_of(part: str) -> str | None:
@@ -30,6 +32,11 @@ def is_training(part: str) -> bool:
 
 def is_held_out(part: str) -> bool:
     return role_of(part) in ("val", "test")
+
+
+def part_of(file: Path) -> str:
+    """Gives the first of a relative path's folders that is named as a part, or else `NO_PART`."""
+    return next(filter(role_of, file.parent.parts), NO_PART)
 
 
 def without_years(parts: dict[str, Path]) -> dict[str, Path]:

@@ -1,87 +1,148 @@
 """Tells the masks in a folder from its images, and pairs them.
 
-A mask has near-binary pixels, and one partner of its stem and size. Black-and-white images may be data
-too, so a name must say the same: the file's (`7_mask.png`, or `7.png` beside `7.jpg`) or a folder's
-(`ground_truth/`, or a copy of the class folders).
+A mask has a few flat values, and one partner of its name and size. Black-and-white images may be data too, so
+a name must say the same: the file's (`7_mask.png`, or `7.png` beside `7.jpg`) or a folder's (`ground_truth/`,
+or a copy of the class folders).
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from pyrapool.core.errors import DataError
-from pyrapool.data.decoding import decode_file
 from pyrapool.data.decoding.sizes import upright_size
+from pyrapool.data.layouts.layout import ROLES
+from pyrapool.data.mask_files import Mask, decode_mask, looks_like_mask, summarise
 from pyrapool.data.messages import counted, examples, list_problems
 from pyrapool.data.names import normal_name
-from pyrapool.data.rasterising import brightest_channel
 
-WORDS = r"masks?|gt|ground[ _-]?truths?|labels?|seg|segmentations?|annotations?"
-MASK_FOLDER = re.compile(rf"(?<![a-z])({WORDS})(?![a-z])", re.IGNORECASE)
-MASK_AFFIX = re.compile(rf"[ _.-]({WORDS})([ _-]?[0-9]+)?\Z|\A({WORDS})[ _-]", re.IGNORECASE)
-# `mask` and `label` may be real classes, but the files of these folders must be paired.
-NEVER_A_CLASS = frozenset({"masks", "Masks", "ground_truth", "GroundTruth", "gt", "GT"})
+MASK_WORDS = re.compile(r"masks?|gts?|(ground)?truths?|labels?|segs?|segmentations?|ann(o|ot|otation)?s?")
+IMAGE_WORDS = re.compile(r"(jpe?g)?images?|imgs?|photos?|pictures?|pics?|frames?|inputs?|originals?|rgb")
+# These add nothing to a name, as in `mask_dir` and `SegmentationClass`.
+FILLERS = re.compile(rf"dir|folder|data|set|class|ground|jpe?g|png|{'|'.join(ROLES)}")
+# As in `7_L.png`, `7_dent.png` and `7.jpg.png`.
+LAST_WORD = re.compile(r"[ _.-][^\W\d_][^ _.-]*\Z")
 
 
-class Mask(NamedTuple):
-    path: Path
-    is_empty: bool
+@lru_cache(maxsize=2**12)
+def words_of(name: str) -> tuple[str, ...]:
+    """Cuts a name into words and numbers, in lower case: `JPEGImages2` into jpeg, images and 2."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", normal_name(name))
+    return tuple(re.findall(r"\d+|[^\W\d_]+", spaced.lower()))
+
+
+def own_words(name: str) -> tuple[str, ...]:
+    """Gives the words of a name that say more than "image" or "mask"."""
+    kinds = (MASK_WORDS, IMAGE_WORDS, FILLERS)
+    return tuple(word for word in words_of(name) if not any(kind.fullmatch(word) for kind in kinds))
+
+
+def _has(kind: re.Pattern[str], *names: str) -> bool:
+    return any(kind.fullmatch(word) for name in names for word in words_of(name))
+
+
+def _says_images(folders: Iterable[str]) -> bool:
+    return any(
+        _has(IMAGE_WORDS, name) and not _has(MASK_WORDS, name) and not own_words(name) for name in folders
+    )
+
+
+def _says_masks(folders: Iterable[str]) -> bool:
+    """`mask` and `label` may be real classes, but `masks` and `mask_dir` are not."""
+    names = (name for name in folders if name.lower() not in ("mask", "label"))
+    return any(_has(MASK_WORDS, name) and not own_words(name) for name in names)
 
 
 class _Kind(NamedTuple):
     """What the files that were saved together share. Either all of a kind are masks, or none is."""
 
-    folder: Path
+    folders: tuple[str, ...]
     suffix: str
     has_affix: bool
     has_twin: bool
+    is_longer: bool
 
 
-def pair_masks(files: list[Path], root: Path, named_only: bool = False) -> dict[Path, list[Mask]]:
+class _Namesakes:
+    """Finds the images that a mask is named after."""
+
+    def __init__(self, images: Iterable[Path]) -> None:
+        self._index: dict[object, list[Path]] = defaultdict(list)
+        for image in images:
+            for key in (normal_name(image.stem), own_words(image.stem)):
+                self._index[None, key].append(image)
+                self._index[image.parent, key].append(image)
+
+    def of(self, mask: Path, root: Path) -> list[Path]:
+        """Gives those in the mask's own folder, or else those that share the most folder names with it."""
+        stem = normal_name(mask.stem)
+        keys = (stem, own_words(stem), LAST_WORD.sub("", stem))
+        found = (self._index.get((folder, key)) for folder in (mask.parent, None) for key in keys)
+        images, own = next(filter(None, found), []), _folder_words(mask, root)
+        scores = [
+            (len(own & _folder_words(image, root)), _says_images(image.parent.relative_to(root).parts))
+            for image in images
+        ]
+        best = max(scores, default=None)
+        return sorted(image for image, score in zip(images, scores, strict=True) if score == best)
+
+
+def _folder_words(file: Path, root: Path) -> set[str]:
+    return {word for name in file.parent.relative_to(root).parts for word in (name, *words_of(name))}
+
+
+def pair_masks(
+    files: list[Path], root: Path, named_only: bool = False, are_masks: bool | None = None
+) -> dict[Path, list[Mask]]:
     """Finds the masks among the image `files` under `root`, and gives those of each image.
 
-    With `named_only`, a copy of the class folders is not enough to make masks of its files.
+    Args:
+        files: images and masks.
+        root: the folder that holds them.
+        named_only: a copy of the class folders is not enough to make masks of its files.
+        are_masks: whether files that could be masks or data are masks, if the user has said so.
 
     Raises:
         DataError: files that seem to be masks cannot all be paired.
     """
-    stems = {file: MASK_AFFIX.sub("", normal_name(file.stem), 1) for file in files}
-    kinds = _kinds(stems)
-    named = {k for k in kinds if k.has_affix or MASK_FOLDER.search(k.folder.relative_to(root).as_posix())}
-    if not named and len(set(stems.values())) == len(stems):
+    kinds = _kinds(files, root)
+    has_image_folder = any(_says_images(kind.folders) for kind in kinds)
+    named = {kind for kind in kinds if kind.has_affix or _has(MASK_WORDS, *kind.folders)}
+    likely = named | {k for k in kinds if are_masks or (has_image_folder and not _says_images(k.folders))}
+    may_mirror = not named_only and len({file.stem for file in files}) < len(files)
+    suspects = [kind for kind in kinds if kind in likely or kind.has_twin or may_mirror]
+    flat = [kind for kind in suspects if _seem_masks(kinds[kind], kind in named or bool(are_masks))]
+    if not flat:
         return {}
-    suspects = [kind for kind in kinds if kind in named or kind.has_twin or not named_only]
-    binary = [kind for kind in suspects if _seems_binary(kinds[kind], thorough=kind in named)]
-    # Of black-and-white images, only an affix shows which is the mask.
-    photos = _by_stem((file for kind in kinds.keys() - binary for file in kinds[kind]), stems)
-    plain = _by_stem((file for kind in kinds.keys() - named for file in kinds[kind]), stems)
-    photo_folders = {kind.folder.name for kind in kinds.keys() - binary}
+    photos = _Namesakes(file for kind in kinds.keys() - flat for file in kinds[kind])
+    # Of black-and-white images, only a name shows which is the mask.
+    plain = _Namesakes(file for kind in kinds.keys() - (named & set(flat)) for file in kinds[kind])
+    photo_folders = {kind.folders[-1:] for kind in kinds.keys() - flat}
 
     masks: dict[Path, list[Mask]] = defaultdict(list)
     problems: list[str] = []
-    for kind in binary:
-        namesakes = plain if kind.has_affix else photos
-        partners = {file: _nearest(file, namesakes.get(stems[file], [])) for file in kinds[kind]}
-        mirrors = all(found and found[0].parent.name == kind.folder.name for found in partners.values())
-        if kind not in named and not mirrors and len(photo_folders) < 2:
+    for kind in flat:
+        namesakes = plain if kind.has_affix or _says_masks(kind.folders) else photos
+        partners = {file: namesakes.of(file, root) for file in kinds[kind]}
+        mirrors = all(found and found[0].parent.name == file.parent.name for file, found in partners.items())
+        if kind not in likely and not mirrors and len(photo_folders) < 2:
             continue
         pairs = {file: _pair(file, found) for file, found in partners.items()}
         paired = [pair for pair in pairs.values() if not isinstance(pair, str)]
-        is_sure = mirrors or (kind.has_affix and any(partners.values()))
-        is_sure |= bool(photos) and not NEVER_A_CLASS.isdisjoint(kind.folder.relative_to(root).parts)
-        if is_sure or (kind in named and any(map(_has_namesake_of_its_size, partners.items()))):
+        is_sure = mirrors or (kind.has_affix and any(partners.values())) or _says_masks(kind.folders)
+        if is_sure or (kind in likely and any(map(_has_namesake_of_its_size, partners.items()))):
             problems += [f"{file}: {pair}" for file, pair in pairs.items() if isinstance(pair, str)]
             for image, mask in paired:
                 masks[image].append(mask)
-        elif len(paired) == len(pairs) and not all(mask.is_empty for _, mask in paired):
+        elif are_masks is None and len(paired) == len(pairs) and any(any(mask.areas) for _, mask in paired):
             raise DataError(
-                f"{kind.folder} holds black-and-white images that each have the name and size of one other "
-                f"image, such as {paired[0][0]}. If they are masks, name the folder 'masks'. If they are a "
-                "class, give the files other names, or list them in a table."
+                f"{kinds[kind][0].parent} holds black-and-white images that each have the name and size of "
+                f"one other image, such as {paired[0][0]}. If they are masks, name the folder 'masks'. If "
+                "they are a class, give --format folders."
             )
     if problems:
         heading = (
@@ -92,30 +153,20 @@ def pair_masks(files: list[Path], root: Path, named_only: bool = False) -> dict[
     return dict(masks)
 
 
-def _kinds(stems: dict[Path, str]) -> dict[_Kind, list[Path]]:
-    twins: dict[tuple[Path, str], int] = defaultdict(int)
-    for file, stem in stems.items():
-        twins[file.parent, stem] += 1
-    kinds = defaultdict(list)
-    for file, stem in stems.items():
-        has_affix = stem != normal_name(file.stem)
-        kinds[_Kind(file.parent, file.suffix.lower(), has_affix, twins[file.parent, stem] > 1)].append(file)
-    return kinds
-
-
-def _by_stem(files: Iterable[Path], stems: dict[Path, str]) -> dict[str, list[Path]]:
-    index = defaultdict(list)
+def _kinds(files: list[Path], root: Path) -> dict[_Kind, list[Path]]:
+    folders = defaultdict(list)
     for file in files:
-        index[stems[file]].append(file)
-    return index
-
-
-def _nearest(mask: Path, images: list[Path]) -> list[Path]:
-    """The images in the mask's own folder, or else those that share the most folder names with it."""
-    folders = set(mask.parent.parts)
-    scores = [(image.parent == mask.parent, len(folders & set(image.parent.parts))) for image in images]
-    best = max(scores, default=None)
-    return sorted(image for image, score in zip(images, scores, strict=True) if score == best)
+        folders[file.parent].append(file)
+    kinds = defaultdict(list)
+    for folder, inside in folders.items():
+        stems, names = Counter(file.stem for file in inside), folder.relative_to(root).parts
+        for file in inside:
+            is_longer = (shorter := LAST_WORD.sub("", file.stem)) != file.stem and shorter in stems
+            has_twin = is_longer or stems[file.stem] > 1
+            kinds[_Kind(names, file.suffix.lower(), _has(MASK_WORDS, file.stem), has_twin, is_longer)].append(
+                file
+            )
+    return kinds
 
 
 def _has_namesake_of_its_size(entry: tuple[Path, list[Path]]) -> bool:
@@ -127,41 +178,25 @@ def _pair(file: Path, partners: list[Path]) -> tuple[Path, Mask] | str:
     """The image of a mask, or why it has none."""
     if not partners:
         return "no image has its name."
-    if (levels := _levels(file)) is None:
+    try:
+        values, indices = decode_mask(file)
+    except DataError:
         return "cannot be read."
-    if not _is_near_binary(levels):
+    if not looks_like_mask(values, needs_black=False):
         return "lies among masks, but has the shades of a photograph."
     # An image that cannot be read is reported with all the others, once it is loaded.
-    fitting = [image for image in partners if upright_size(image) in (levels.shape[::-1], None)]
+    fitting = [image for image in partners if upright_size(image) in (values.shape[::-1], None)]
     if len(fitting) > 1:
         return f"could belong to any of {examples(fitting)}."
     if not fitting:
         return f"is not of the size of {examples(partners)}."
-    return fitting[0], Mask(file, not levels.any())
+    return fitting[0], summarise(file, values, indices)
 
 
-def _levels(file: Path) -> np.ndarray | None:
-    try:
-        return brightest_channel(decode_file(file).pixels)
-    except DataError:
-        return None
-
-
-def _seems_binary(files: list[Path], thorough: bool) -> bool:
-    """Decodes only the first file or, if `thorough`, the middle and the last as well."""
-    tried = dict.fromkeys([files[0], files[len(files) // 2], files[-1]])
-    verdicts = (_is_near_binary(levels) for levels in map(_levels, tried) if levels is not None)
-    return any(verdicts) if thorough else next(verdicts, False)
-
-
-def _is_near_binary(levels: np.ndarray) -> bool:
-    """Whether an image is black and one other level or, like a soft or numbered mask, flat areas on black."""
-    rows = levels[:: max(1, levels.size // 250_000)]
-    low, high = rows.min(), rows.max()
-    if low > 0:
-        return bool(low == high == 1)
-    is_extreme = (rows == low) | (rows == high)
-    # Sensor noise makes neighbours differ, even in the dark parts of a photograph.
-    is_flat = np.mean(rows[:, 1:] == rows[:, :-1]) > 0.75 if rows.shape[1] > 1 else False
-    has_few_levels = np.mean((rows <= 0.1 * high) | (rows >= 0.9 * high)) > 0.9 or len(np.unique(rows)) <= 32
-    return bool(is_extreme.all() or (is_flat and has_few_levels))
+def _seem_masks(files: list[Path], is_named: bool) -> bool:
+    """Decodes only the first file that can be read or, if their name says so, the middle and the last too."""
+    for file in dict.fromkeys([files[0], files[len(files) // 2], files[-1]]):
+        with suppress(DataError):
+            if (verdict := looks_like_mask(decode_mask(file)[0], needs_black=not is_named)) or not is_named:
+                return verdict
+    return False

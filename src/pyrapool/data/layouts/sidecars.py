@@ -1,28 +1,28 @@
 """A folder with an annotation file for each image, wherever they lie: LabelMe's JSON, or VOC's XML."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 from pyrapool.core.errors import DataError
 from pyrapool.data.layouts import folders, voc
 from pyrapool.data.layouts.exports import labelme, voc_xml
 from pyrapool.data.layouts.exports.export import Export, Item
 from pyrapool.data.layouts.exports.images import as_listing
-from pyrapool.data.layouts.layout import Layout, Listing, Request, is_held_out, is_training, role_of
+from pyrapool.data.layouts.layout import Layout, Listing, Request, is_held_out, is_training, part_of, role_of
 from pyrapool.data.locating import written_path
 from pyrapool.data.names import is_good, normal_name
 from pyrapool.data.walking import find_images, is_file
 
-NO_PART = "(none)"
 
-
-def recognise(root: Path) -> Layout | None:
+def recognise(root: Path, forms: Iterable[ModuleType] = (labelme, voc_xml)) -> Layout | None:
     if not root.is_dir():
         return None
     found = find_images(root)
-    for form in (labelme, voc_xml):
+    for form in forms:
         files = [
             f for f in found.other_files if f.suffix.lower() == form.SUFFIX and form.is_annotation_file(f)
         ]
@@ -53,7 +53,7 @@ class _Sidecars:
         return Layout(partial(self._read, None), parts if is_split else [], lists_images=True)
 
     def _part(self, file: Path) -> str:
-        return next(filter(role_of, file.parent.relative_to(self.root).parts), NO_PART)
+        return part_of(file.relative_to(self.root))
 
     def _class_folder(self, image: Path) -> str:
         names = [name for name in image.parent.relative_to(self.root).parts if not role_of(name)]
@@ -65,7 +65,12 @@ class _Sidecars:
         if len(names) < 2:
             return False
         items = self._export(self.files, False).items
-        pairs = {(self._class_folder(Path(i.place)), m.label.casefold()) for i in items for m in i.marks}
+        pairs = {
+            (self._class_folder(Path(i.place)), m.label.casefold())
+            for i in items
+            for m in i.marks
+            if not m.ignored
+        }
         if all(folder == label for folder, label in pairs):
             return True
         has_one_label = len({label for _, label in pairs}) == 1

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pyrapool.core.annotation import AnnotatedImage, Annotation, MaskFile
+from pyrapool.core.annotation import AnnotatedImage, Annotation
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
-from pyrapool.data.decoding.sizes import upright_size
 from pyrapool.data.escaping import unescape_cell
 from pyrapool.data.layouts.boxes import parse_region
 from pyrapool.data.layouts.columns import COORDINATES
@@ -43,11 +42,10 @@ class TableRow:
 
     def annotated(self, question: str, group_column: str | None) -> AnnotatedImage:
         assert self.image is not None
-        shape = MaskFile(self.mask) if self.mask else None
         labels = self.labels or (("",) if self.region and self.reviewed else ())
         return AnnotatedImage(
             self.image,
-            tuple(Annotation(label, self.region, shape, question=question) for label in labels),
+            tuple(Annotation(label, self.region, question=question) for label in labels),
             self.reviewed,
             self.cells["path"],
             self.group,
@@ -106,15 +104,6 @@ def check_rows(table: Path, rows: list[TableRow], *steps: Callable[[TableRow], N
     if any(row.problem for row in rows):
         problems = [problem for row in rows if (problem := _problem(row))]
         raise DataError(list_problems(f"{table} has {counted(len(problems), 'row')} to mend:", problems))
-
-
-def check_mask(row: TableRow) -> None:
-    if row.mask is None or row.image is None:
-        return
-    if (size := upright_size(row.mask)) is None:
-        raise DataError(f"the mask {row.mask} is missing or damaged. Mend it, or empty the cell.")
-    if upright_size(row.image) not in (size, None):
-        raise DataError(f"the mask {row.mask} is not of its image's size. Save it at that size.")
 
 
 def _problem(row: TableRow) -> str | None:

@@ -17,26 +17,28 @@ from pyrapool.data.layouts.columns import (
     header_key,
     names_parts,
     parse_flag,
+    split_joined,
     unused_headers,
 )
 from pyrapool.data.layouts.exports import label_studio_flat, labelme
+from pyrapool.data.layouts.exports.documents import starts_with
 from pyrapool.data.layouts.exports.export import class_name
 from pyrapool.data.layouts.exports.images import as_inputs, as_listing
 from pyrapool.data.layouts.label_cells import parse_label_cells, split_at_bars
-from pyrapool.data.layouts.layout import Layout, Listing, Request, is_held_out, role_of
+from pyrapool.data.layouts.layout import NO_PART, Layout, Listing, Request, is_held_out, role_of
 from pyrapool.data.layouts.sheets import Sheet, is_table, read_sheet
 from pyrapool.data.layouts.table_images import report_unlisted
-from pyrapool.data.layouts.table_rows import GROUP_CELL, TableRow, check_mask, check_rows, read_rows
+from pyrapool.data.layouts.table_masks import TableMasks
+from pyrapool.data.layouts.table_rows import GROUP_CELL, TableRow, check_rows, read_rows
 from pyrapool.data.messages import Notify, counted, examples
 from pyrapool.data.names import is_good, normal_name
-from pyrapool.data.walking import entries, is_file, is_folder, subfolders
+from pyrapool.data.walking import entries, is_folder, subfolders
 
 ROBOFLOW_NAMES = ("_classes.csv", "_annotations.csv")
 # Roboflow's column for the images that nobody has labelled.
 ROBOFLOW_UNLABELLED = "Unlabeled"
 VISA_FOLDER = "split_csv"
 VISA_HEADER = ["object", "split", "label", "image", "mask"]
-NO_PART = "(none)"
 WORKBENCH_TABLE = "pyrapool-labels.csv"
 
 
@@ -46,7 +48,7 @@ def recognise(path: Path) -> Layout | None:
     if not is_table(path):
         return None
     notices: list[str] = []
-    sheet = read_sheet(path, label_studio_flat.sheet_score, notices.append)
+    sheet = split_joined(read_sheet(path, label_studio_flat.sheet_score, notices.append))
     if label_studio_flat.is_sheet(sheet.header):
         return Layout(partial(_read_label_studio, path, sheet), lists_images=True)
     parts = list(dict.fromkeys(_parts_of_rows(sheet)))
@@ -54,9 +56,17 @@ def recognise(path: Path) -> Layout | None:
     return Layout(partial(_read, path, sheet, notices), parts if len(parts) > 1 else [], lists_images=True)
 
 
+def lone_table(folder: Path) -> Layout | None:
+    """Gives the layout of the one table in a folder."""
+    tables = entries(folder, lambda path: is_table(path) and path.suffix.lower() != ".txt")
+    if len(tables) > 1:
+        raise DataError(f"{folder} has several tables. Give one of: {examples(tables)}.")
+    return recognise(tables[0]) if tables else None
+
+
 def read_unlabelled(table: Path, images: Path | None, notice: Notify) -> list[Sample]:
     """Gives the samples of a table whose labels, if it has any, do not matter."""
-    sheet = read_sheet(table, label_studio_flat.sheet_score, notice)
+    sheet = split_joined(read_sheet(table, label_studio_flat.sheet_score, notice))
     if label_studio_flat.is_sheet(sheet.header):
         request = Request(None, notice, images=images)
         return as_inputs(label_studio_flat.from_sheet(table, sheet, request), request)
@@ -67,19 +77,24 @@ def read_unlabelled(table: Path, images: Path | None, notice: Notify) -> list[Sa
 
 def _in_folder(root: Path) -> Layout | None:
     """The folders whose tables have fixed names: Roboflow's, and VisA's."""
-    if is_folder(root / VISA_FOLDER) and (tables := list(filter(is_table, entries(root / VISA_FOLDER)))):
-        if len(tables) > 1:
-            raise DataError(f"{root} has several tables of its images. Give one of: {examples(tables)}.")
-        return recognise(tables[0])
+    if is_folder(root / VISA_FOLDER) and (layout := lone_table(root / VISA_FOLDER)):
+        return layout
     for name in ROBOFLOW_NAMES:
-        if is_file(root / name):
+        if _lists_images(root / name):
             return recognise(root / name)
         parts = {
-            sub.name: sub / name for sub in subfolders(root) if role_of(sub.name) and is_file(sub / name)
+            sub.name: sub / name
+            for sub in subfolders(root)
+            if role_of(sub.name) and _lists_images(sub / name)
         }
         if parts:
             return Layout(partial(_read_part, parts), list(parts), lists_images=True)
     return None
+
+
+def _lists_images(table: Path) -> bool:
+    """Beside masks, Roboflow's `_classes.csv` names their values instead."""
+    return starts_with(table, rb"(?i)file.?name|\.(jpe?g|png|bmp|tiff?|webp)\b")
 
 
 def _read_part(tables: dict[str, Path], request: Request) -> Listing:
@@ -109,17 +124,19 @@ def _read(table: Path, sheet: Sheet, notices: list[str], request: Request) -> Li
     if request.group_column is not None:
         columns[GROUP_CELL] = find_group_column(table, sheet.header, request.group_column)
     has_labels = "label" in columns or "labels" in columns
-    classes = {} if has_labels else find_class_columns(table, sheet, columns)
+    has_masks = "mask" in columns or "runs" in columns
+    classes = {} if has_labels else _class_columns(table, sheet, columns, has_masks)
     results = find_result_columns(sheet.header) if has_labels else {}
     is_result = bool(results)
     columns |= {name: at for name, at in results.items() if name in ("unknown", "verdict", "error")}
     columns |= {f"the cell of '{name}'": at for name, at in classes.items()}
 
     every_row = rows = read_rows(table, sheet, columns, request.images, notice)
-    label = _one_hot_labeller(sheet, classes) if classes else _labeller(table, rows, columns, is_result)
+    label = _labeller(table, rows, columns, is_result) if has_labels else _one_hot_labeller(sheet, classes)
+    masks = TableMasks(table, request, has_labels or bool(classes))
     if request.part is not None:
         rows = [row for row, part in zip(rows, _parts_of_rows(sheet), strict=True) if part == request.part]
-    check_rows(table, rows, label, check_mask)
+    check_rows(table, rows, label, masks.read)
     if is_result:
         rows = _without_guesses(table, rows, request)
 
@@ -135,10 +152,22 @@ def _read(table: Path, sheet: Sheet, notices: list[str], request: Request) -> Li
 
     images = [row.annotated(request.label_from or "", request.group_column) for row in rows]
     return Listing(
-        labelme.with_outlines(images, request),
+        labelme.with_outlines(masks.attach(rows, images) if has_masks else images, request),
         "a table of regions" if "xmin" in columns else "a table",
-        multilabel="label" not in columns or any(row.region and len(row.labels) > 1 for row in rows),
+        multilabel="labels" in columns
+        or bool(classes)
+        or any(row.region and len(row.labels) > 1 for row in rows),
     )
+
+
+def _class_columns(table: Path, sheet: Sheet, columns: dict[str, int], has_masks: bool) -> dict[str, int]:
+    """A table with masks needs no labels."""
+    try:
+        return find_class_columns(table, sheet, columns)
+    except DataError:
+        if not has_masks:
+            raise
+    return {}
 
 
 def _check_one_product(table: Path, sheet: Sheet) -> None:
@@ -187,7 +216,7 @@ def _labeller(
             if unknown or (row.cells.get("error") and not row.cells[column]):
                 row.reviewed = False
                 return
-        if column == "label" and not row.cells[column]:
+        if column == "label" and not row.cells[column] and row.cells.get("runs", "?"):
             raise DataError(
                 f"the label of {row.cells['path'][:200]} is empty. Fill it in, or delete the row."
             )

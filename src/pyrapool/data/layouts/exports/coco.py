@@ -1,18 +1,18 @@
 """COCO JSON: a list of images, a list of classes, and objects that refer to both by number."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
-from pyrapool.data.layouts.exports.documents import read_json, shaped
+from pyrapool.data.layouts.exports.documents import read_json, shaped, starts_with
 from pyrapool.data.layouts.exports.drawings import Box, Drawing, Outline
 from pyrapool.data.layouts.exports.export import Export, Item, Mark, Parts, attributes_of, class_name, number
 from pyrapool.data.layouts.exports.run_lengths import place_runs, unpack_coco
-from pyrapool.data.layouts.layout import Request, role_of, without_years
+from pyrapool.data.layouts.layout import PART_WORD, Request, role_of, without_years
 from pyrapool.data.messages import counted
 from pyrapool.data.walking import entries, is_file, is_folder, subfolders
 
@@ -55,6 +55,7 @@ class CocoDocument:
     images: list[CocoImage]
     categories: list[CocoCategory] = field(default_factory=list)
     annotations: list[Any] = field(default_factory=list)
+    info: Any = None
 
 
 def in_folder(folder: Path) -> Parts:
@@ -67,21 +68,43 @@ def in_folder(folder: Path) -> Parts:
         files = {"": folder / ROBOFLOW_NAME}
     elif not files and is_file(folder / "result.json") and is_folder(folder / "images"):
         files = {"": folder / "result.json"}
-    files = without_years(files)
+    return _parts(without_years(files))
+
+
+def by_content(folder: Path) -> Parts:
+    """Finds files of any name in `folder` and its subfolders: a lone one, or one for each part."""
+    places = (path for inner in (folder, *subfolders(folder)) for path in entries(inner, _is_coco))
+    files = [(PART_WORD.search(path.relative_to(folder).as_posix().lower()), path) for path in places]
+    parts = {word[0] if word else "": path for word, path in files}
+    return _parts(parts, folder) if len(parts) == len(files) and (len(parts) == 1 or all(parts)) else {}
+
+
+def is_findings(path: Path) -> bool:
+    """Tells whether `detect` wrote the file, whose objects nobody has checked."""
+    return starts_with(path, rb'\A\{"info": \{"description": "Findings of pyrapool')
+
+
+def _is_coco(path: Path) -> bool:
+    is_json = path.suffix.lower() == ".json"
+    return is_json and starts_with(path, rb'"(file_name|category_id)"\s*:') and not is_findings(path)
+
+
+def _parts(files: dict[str, Path], searched: Path | None = None) -> Parts:
+    def read(part: str, request: Request) -> Export:
+        export = from_json(files[part], read_json(files[part]), part, request)
+        if searched:
+            request.notice(f"The labels of {searched} are those of {files[part].name}.")
+        return replace(export, searched=searched or export.searched)
+
     if len(files) == 1:  # A lone part, whatever its name, is no split.
-        ((name, file),) = files.items()
-        return {"": partial(_read, file, name)}
-    labelled = {name: file for name, file in files.items() if role_of(name) != "test" or _has_objects(file)}
-    return {name: partial(_read, file, name) for name, file in (labelled or files).items()}
+        return {"": partial(read, min(files))}
+    labelled = [name for name, file in files.items() if role_of(name) != "test" or _has_objects(file)]
+    return {name: partial(read, name) for name in labelled or files}
 
 
 def _has_objects(path: Path) -> bool:
     document = read_json(path)
     return not isinstance(document, dict) or bool(document.get("annotations"))
-
-
-def _read(path: Path, part: str, request: Request) -> Export:
-    return from_json(path, read_json(path), part, request)
 
 
 def from_json(path: Path, content: object, part: str, request: Request) -> Export:
@@ -90,6 +113,7 @@ def from_json(path: Path, content: object, part: str, request: Request) -> Expor
     except DataError as error:
         raise DataError(f"{path}: not COCO JSON: {error}") from None
     export = _empty_export(path, part)
+    export.by_label_studio = "Label Studio" in str(document.info)
     items = _items(document, export)
     names: dict[str, str] = {}
     for category in document.categories:

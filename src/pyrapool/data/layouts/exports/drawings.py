@@ -1,14 +1,16 @@
 """Boxes, outlines and masks as labelling programs write them, and their places in pixels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from pyrapool.core.annotation import Polygons, Shape
+from pyrapool.core.annotation import Annotation, Polygons, RunLengths, Shape
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
+from pyrapool.data.decoding.pixels import arrange
+from pyrapool.data.rasterising import decode_runs, encode_runs
 
 LARGEST_COORDINATE = 1e9
 ELLIPSE_VERTICES = 64
@@ -85,11 +87,38 @@ class Outline:
 
     def placed(self, size: Size) -> Placed:
         vertices = tuple(points * size if self.in_fractions else points for points in self.vertices)
+        if not self.closed:
+            # A line between two pixels is drawn in the later one or, at the image's edge, the last.
+            vertices = tuple(
+                np.where((points == size) & (points > 1), points - 0.5, points) for points in vertices
+            )
+            pixels = np.floor(np.vstack(vertices))
+            return Placed(_covering(np.vstack([pixels, pixels + 1])), Polygons(vertices, closed=False))
         region = self.box.placed(size).region if self.box else _covering(np.vstack(vertices))
-        return Placed(region, Polygons(vertices, self.closed))
+        return Placed(region, Polygons(vertices))
 
 
 Drawing: TypeAlias = Placed | Box | Outline
+
+
+def turned_upright(annotation: Annotation, stored: Size, orientation: object) -> Annotation:
+    """Moves an annotation from the pixels of an image as `stored` to its sideways EXIF `orientation`."""
+    is_mirrored = orientation in (6, 7), orientation in (7, 8)
+
+    def moved(points: np.ndarray) -> np.ndarray:
+        return np.where(is_mirrored, stored[::-1] - points[:, ::-1], points[:, ::-1])
+
+    def moved_box(box: Region) -> Region:
+        return _covering(moved(np.reshape(box, (2, 2))))
+
+    shape = annotation.shape
+    if isinstance(shape, Polygons):
+        shape = replace(shape, vertices=tuple(map(moved, shape.vertices)))
+    elif isinstance(shape, RunLengths):
+        shape = RunLengths(
+            np.array(encode_runs(arrange(decode_runs(shape), orientation))), moved_box(shape.frame)
+        )
+    return replace(annotation, region=annotation.region and moved_box(annotation.region), shape=shape)
 
 
 def _check_coordinates(values: list[float]) -> None:

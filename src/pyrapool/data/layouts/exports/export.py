@@ -65,6 +65,7 @@ class Export:
         searched: where an image is looked for by name if it is in none of those.
         problems: what is wrong with its entries, which are refused together.
         unclear: why its labels cannot be told, which matters only where they are needed.
+        by_label_studio: whether that program wrote it, in any format.
     """
 
     path: Path
@@ -75,6 +76,7 @@ class Export:
     items: list[Item] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     unclear: str = ""
+    by_label_studio: bool = False
 
     @contextmanager
     def entry(self, place: str) -> Iterator[None]:

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from pyrapool.core.annotation import AnnotatedImage
+from pyrapool.core.annotation import AnnotatedImage, Annotation
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Sample
-from pyrapool.data.decoding.sizes import upright_size
+from pyrapool.data.decoding.sizes import SIDEWAYS, read_header, upright_size
 from pyrapool.data.layouts.columns import find_group_column
+from pyrapool.data.layouts.exports.drawings import Size, turned_upright
 from pyrapool.data.layouts.exports.export import Export, Item
 from pyrapool.data.layouts.layout import Listing, Request
 from pyrapool.data.loading import ListedSample
@@ -51,12 +52,13 @@ def _annotated(export: Export, needed: list[Item], request: Request) -> list[Ann
     for item in export.items:
         file, has_objects = files[item.reference], any(mark.drawing for mark in item.marks)
         size = upright_size(file) if has_objects else None
-        if size and item.size and size != item.size:
+        if size and item.size and all(item.size) and size != item.size and not _turn(item, file, size):
             resized.append(file)
+        annotations = place_marks(item, file, size)
         images.append(
             AnnotatedImage(
                 file,
-                tuple(mark.annotation(size or UNKNOWN_SIZE) for mark in item.marks),
+                _without_twin_boxes(annotations) if export.by_label_studio else annotations,
                 reviewed=bool(item.marks) or (item.submitted and not item.unread),
                 name=item.reference,
                 group=_text(item.columns.get("group")) or (item.reference if has_objects else None),
@@ -72,6 +74,26 @@ def _annotated(export: Export, needed: list[Item], request: Request) -> list[Ann
             f"so boxes may be misplaced: {examples(resized)}. Use the images as they were labelled."
         )
     return images
+
+
+def place_marks(item: Item, file: Path, size: Size | None) -> tuple[Annotation, ...]:
+    """Gives an item's marks in pixels of its upright image, which is of `size` if it can be read."""
+    if size and (orientation := _turn(item, file, size)):
+        stored = size[::-1]
+        return tuple(turned_upright(mark.annotation(stored), stored, orientation) for mark in item.marks)
+    return tuple(mark.annotation(size or UNKNOWN_SIZE) for mark in item.marks)
+
+
+def _without_twin_boxes(annotations: tuple[Annotation, ...]) -> tuple[Annotation, ...]:
+    """Label Studio imports each object of a COCO file twice: as a polygon, and as the box round it."""
+    outlined = {(a.label, a.region) for a in annotations if a.shape is not None}
+    return tuple(a for a in annotations if a.shape is not None or (a.label, a.region) not in outlined)
+
+
+def _turn(item: Item, file: Path, size: Size) -> object:
+    """Gives the image's EXIF orientation if the stated size shows that its labeller did not apply it."""
+    is_swapped = item.size == size[::-1] != size
+    return orientation if is_swapped and (orientation := read_header(file)[2]) in SIDEWAYS else None
 
 
 def _text(value: object) -> str:

@@ -95,7 +95,7 @@ def geometry_of(value: object) -> dict[str, Any]:
 
 
 def empty_export(path: Path) -> Export:
-    return Export(path, "Label Studio", [path.parent], path.parent / "images")
+    return Export(path, "Label Studio", [path.parent], path.parent / "images", by_label_studio=True)
 
 
 def image_column(data: Mapping[str, object]) -> str | None:

@@ -9,21 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from pyrapool.core.annotation import AnnotatedImage, Annotation, Polygons
+from pyrapool.core import limits
+from pyrapool.core.annotation import IGNORE, AnnotatedImage, Annotation
 from pyrapool.core.boxes import box_iou
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
 from pyrapool.data.decoding import decode_bytes
+from pyrapool.data.decoding.sizes import upright_size
 from pyrapool.data.layouts.exports.documents import read_json, shaped, starts_with
-from pyrapool.data.layouts.exports.drawings import Box, Drawing, Outline
+from pyrapool.data.layouts.exports.drawings import Box, Drawing, Outline, Placed
 from pyrapool.data.layouts.exports.export import Item, Mark, attributes_of, class_name
-from pyrapool.data.layouts.exports.images import UNKNOWN_SIZE
-from pyrapool.data.layouts.exports.run_lengths import encode_runs, place_runs
+from pyrapool.data.layouts.exports.images import UNKNOWN_SIZE, place_marks
+from pyrapool.data.layouts.exports.run_lengths import place_runs
 from pyrapool.data.layouts.layout import Request
 from pyrapool.data.names import is_good
-from pyrapool.data.rasterising import brightest_channel
+from pyrapool.data.rasterising import brightest_channel, encode_runs, rasterise_in
 
 SUFFIX = ".json"
+# A shape of this label erases what was drawn before it.
+BACKGROUND = "_background_"
 # How much of their union a table's box and a shape's must share to be the same object.
 SAME_OBJECT_IOU = 0.5
 
@@ -36,6 +40,7 @@ class LabelMeShape:
     flags: dict[str, bool] | None = None
     attributes: dict[str, Any] | None = None
     mask: str | None = None
+    group_id: int | str | None = None
 
 
 @dataclass
@@ -59,18 +64,45 @@ def read_item(path: Path) -> Item:
         item = Item(document.imagePath, str(path), submitted=True)
         if document.imageWidth and document.imageHeight:
             item.size = document.imageWidth, document.imageHeight
-        item.marks = [
-            Mark(class_name(name), question="flags") for name, on in (document.flags or {}).items() if on
-        ]
-        for shape in document.shapes:
+        flags = (class_name(name) for name, on in (document.flags or {}).items() if on)
+        item.marks = [Mark(name, question="flags", ignored=name == IGNORE) for name in flags]
+        # The shapes of one label and group are one object.
+        objects: dict[object, list[Mark]] = {}
+        for position, shape in enumerate(document.shapes):
             if (drawing := _drawing(shape)) is None:
                 item.unread.append(str(shape.shape_type))
+                continue
+            attributes = attributes_of((shape.flags or {}) | (shape.attributes or {}))
+            mark = Mark(class_name(shape.label), drawing, attributes, ignored=shape.label == IGNORE)
+            if mark.label == BACKGROUND:
+                for pieces in objects.values():
+                    pieces.append(mark)
             else:
-                attributes = attributes_of((shape.flags or {}) | (shape.attributes or {}))
-                item.marks.append(Mark(class_name(shape.label), drawing, attributes))
+                key = position if shape.group_id is None else (mark.label, shape.group_id)
+                objects.setdefault(key, []).append(mark)
+        item.marks += filter(None, map(_joined, objects.values()))
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     return item
+
+
+def _joined(marks: list[Mark]) -> Mark | None:
+    """Draws an object's pieces and the background that erases them, in order. Nothing may be left."""
+    if len(marks) == 1:
+        return marks[0]
+    placed = [mark.annotation(UNKNOWN_SIZE) for mark in marks]
+    pieces = [a for a in placed if a.label != BACKGROUND]
+    corners = np.reshape([a.region for a in pieces], (-1, 2))
+    box = Region(*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist())
+    if all(a.shape is None for a in pieces):
+        return replace(marks[0], drawing=Placed(box))
+    if box.width * box.height > limits.MAX_PIXELS:
+        raise DataError("a shape has an impossible coordinate. Draw it again.")
+    mask = np.zeros((box.height, box.width), bool)
+    for each in placed:
+        if _iou(each.region, box):
+            mask[rasterise_in(each, box, UNKNOWN_SIZE)] = each.label != BACKGROUND
+    return replace(marks[0], drawing=place_runs(encode_runs(mask), box)) if mask.any() else None
 
 
 def _drawing(shape: LabelMeShape) -> Drawing | None:
@@ -99,33 +131,26 @@ def _drawing(shape: LabelMeShape) -> Drawing | None:
 def with_outlines(rows: list[AnnotatedImage], request: Request) -> list[AnnotatedImage]:
     """Gives a table's rows the shapes of the LabelMe files that lie beside their images.
 
-    A row with a region gets the shape whose box is nearly the same. A row of a whole image gets the polygons
+    A row with a region gets the shape whose box is nearly the same. A row of a whole image gets the outlines
     of its label or, if it is the image's only label, all of them. The table's labels stay as they are.
     """
     labels = Counter(row.source for row in rows for _ in row.annotations)
     drawn = {source: _shapes_beside(Path(str(source)), request) for source in labels}
 
-    def outlined(annotation: Annotation, row: AnnotatedImage) -> Annotation:
+    def outlined(annotation: Annotation, row: AnnotatedImage) -> list[Annotation]:
         shapes, region = drawn[row.source], annotation.region
         if annotation.shape or is_good(annotation.label, request.good):
-            return annotation
+            return [annotation]
         if region:
             best = max(shapes, key=lambda shape: _iou(shape.region, region))
-            return (
-                replace(annotation, shape=best.shape)
-                if _iou(best.region, region) > SAME_OBJECT_IOU
-                else annotation
-            )
-        own = [
-            s for s in shapes if labels[row.source] == 1 or s.label.casefold() == annotation.label.casefold()
-        ]
-        vertices = [
-            v for s in own if isinstance(s.shape, Polygons) and s.shape.closed for v in s.shape.vertices
-        ]
-        return replace(annotation, shape=Polygons(tuple(vertices))) if vertices else annotation
+            own = [best] if _iou(best.region, region) > SAME_OBJECT_IOU else []
+        else:
+            label = annotation.label.casefold()
+            own = [s for s in shapes if s.shape and (labels[row.source] == 1 or s.label.casefold() == label)]
+        return [replace(annotation, shape=each.shape) for each in own] or [annotation]
 
     return [
-        replace(row, annotations=tuple(outlined(a, row) for a in row.annotations))
+        replace(row, annotations=tuple(each for a in row.annotations for each in outlined(a, row)))
         if drawn.get(row.source)
         else row
         for row in rows
@@ -136,7 +161,9 @@ def _shapes_beside(image: Path, request: Request) -> list[Annotation]:
     if not is_annotation_file(file := image.parent / (image.stem + SUFFIX)):
         return []
     try:
-        return [mark.annotation(UNKNOWN_SIZE) for mark in read_item(file).marks if mark.drawing]
+        return [
+            a for a in place_marks(read_item(file), image, upright_size(image)) if a.region and not a.ignored
+        ]
     except DataError as error:
         request.notice(f"Its shapes are not used: {error}")
         return []

@@ -1,4 +1,4 @@
-"""The run-length masks of COCO, CVAT and Label Studio."""
+"""The run-length masks of COCO, CVAT, Label Studio and Kaggle."""
 
 from collections.abc import Sequence
 
@@ -33,10 +33,22 @@ def place_runs(counts: Sequence[int], frame: Region, by_column: bool = False) ->
     return Placed(region, RunLengths(runs, frame, by_column))
 
 
-def encode_runs(mask: np.ndarray) -> list[int]:
-    """Gives the run lengths of a boolean mask along its rows, background first."""
-    changes = np.flatnonzero(np.diff(mask.ravel(), prepend=False))
-    return np.diff(changes, prepend=0, append=mask.size).tolist()
+def parse_starts(cell: str, size: tuple[int, int]) -> RunLengths:
+    """Reads Kaggle's `EncodedPixels`: the start and length of each run, down the columns, from pixel 1."""
+    words = cell.strip("[]").replace(",", " ").split()
+    if len(words) % 2 or not all(word.isascii() and word.isdigit() and len(word) < 12 for word in words):
+        raise DataError(
+            f"the runs are '{cell[:40]}'. Give the start and the length of each, as in '7 3 20 4'."
+        )
+    starts, lengths = np.array(list(map(int, words)), np.int64).reshape(-1, 2).T
+    counts = np.diff(
+        np.column_stack([starts, starts + lengths]).ravel() - 1, prepend=0, append=size[0] * size[1]
+    )
+    if counts.min() < 0:
+        raise DataError(
+            "the runs overlap or leave the image. Count down its columns, from pixel 1, at its size."
+        )
+    return RunLengths(counts, Region(0, 0, *size), by_column=True)
 
 
 def unpack_coco(text: str) -> list[int]:

@@ -1,5 +1,6 @@
 """One PASCAL VOC annotation file."""
 
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -25,7 +26,10 @@ def read_item(path: Path, needs_boxes: bool = False) -> Item:
     root = read_xml(path, limits.MAX_ANNOTATION_BYTES)
     if root.tag != "annotation":
         raise DataError(f"{path}: starts with <{root.tag}>, not <annotation>. Export it as PASCAL VOC.")
-    item = Item(root.findtext("filename", "").strip(), str(path), submitted=True)
+    # Label Studio writes a file only for an image with some result: without objects, it has dropped them.
+    item = Item(root.findtext("filename", "").strip(), str(path), submitted=not _is_label_studios(root))
+    with suppress(ValueError):
+        item.size = float(root.findtext("size/width", "")), float(root.findtext("size/height", ""))
     # Direct children only: a person's <part> elements have names and boxes of their own.
     for position, element in enumerate(root.findall("object"), 1):
         if not (label := normal_name(element.findtext("name", ""))):
@@ -44,11 +48,14 @@ def read_item(path: Path, needs_boxes: bool = False) -> Item:
     return item
 
 
+def _is_label_studios(root: Element) -> bool:
+    return root.findtext("owner/name") == "Label Studio"
+
+
 def _drawing(element: Element, root: Element, degrees: float) -> Drawing:
     """VOC counts pixels from 1 and includes the maxima, but not every program that writes it does."""
-    from_zero = root.findtext("owner/name") == "Label Studio"
     corners = [element.findtext(f"bndbox/{name}", "").strip() for name in COORDINATES]
-    region = parse_region(corners, first_pixel=0 if from_zero else 1)
+    region = parse_region(corners, first_pixel=0 if _is_label_studios(root) else 1)
     if root.findtext("source/database", "").startswith("roboflow"):  # It adds 1 to the maxima as well.
         region = region._replace(
             xmax=max(region.xmax - 1, region.xmin + 1), ymax=max(region.ymax - 1, region.ymin + 1)

@@ -9,8 +9,9 @@ from pathlib import Path
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
 from pyrapool.data.layouts.exports.coco import CocoCategory
-from pyrapool.data.layouts.exports.documents import read_json, read_limited, read_yaml, shaped
+from pyrapool.data.layouts.exports.documents import read_json, read_limited, read_yaml, shaped, starts_with
 from pyrapool.data.layouts.exports.drawings import Box, Outline
+from pyrapool.data.layouts.exports.empty_files import doubt_empty_files, empty_files, leave_out
 from pyrapool.data.layouts.exports.export import Export, Item, Mark, Parts, class_name, number
 from pyrapool.data.layouts.exports.yolo_folders import (
     label_files,
@@ -19,8 +20,8 @@ from pyrapool.data.layouts.exports.yolo_folders import (
     stated_parts,
     usual_parts,
 )
-from pyrapool.data.layouts.layout import Request, is_training, role_of
-from pyrapool.data.messages import examples
+from pyrapool.data.layouts.layout import Request, is_held_out, is_training, role_of
+from pyrapool.data.messages import counted, examples
 from pyrapool.data.walking import entries, find_images, is_file, is_folder
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -44,6 +45,11 @@ class YoloDescription:
         if isinstance(self.names, dict):
             return self.names.get(str(index))
         return self.names[index] if 0 <= index < len(self.names) else None
+
+    def class_names(self) -> list[str]:
+        if self.names is None:
+            return list(map(str, range(min(self.nc or 0, limits.MAX_CLASSES))))
+        return list(self.names.values() if isinstance(self.names, dict) else self.names)
 
 
 @dataclass
@@ -119,15 +125,43 @@ def _parts(
     parts: dict[str, list[Path]],
     absent: Sequence[str] = (),
 ) -> Parts:
+    def marked() -> set[str]:
+        exports = (_read(path, root, description, sources) for sources in parts.values())
+        return {mark.label for export in exports for item in export.items for mark in item.marks}
+
     def read(name: str, request: Request) -> Export:
         if absent and is_training(name):
             request.notice(
                 f"{path}: no labelled images are where it says for {examples(absent)}, so that is not used."
             )
-        return _read(path, root, description, parts[name])
+        export = _read(path, root, description, parts[name])
+        export.by_label_studio = starts_with(root / "notes.json", rb'"categories"|"Label Studio"')
+        if export.by_label_studio:
+            _check_label_studio(export, request)
+        doubt_empty_files(export.items, description.class_names(), marked, path, request)
+        if request.boxes and not is_held_out(name) and (empty := empty_files(export.items, request)):
+            request.notice(
+                f"Took {counted(len(empty), 'image')} with an empty label file for good parts: "
+                f"{examples(item.reference for item in empty)}."
+            )
+        return export
 
     # A lone part is no split, unless another was meant to be there: then it must not be evaluated on.
     return {name if len(parts) > 1 or absent else "": partial(read, name) for name in parts}
+
+
+def _check_label_studio(export: Export, request: Request) -> None:
+    """Label Studio's plain YOLO drops a box's rotation, which shows only if the box then leaves the image."""
+    why = "Label Studio writes one for brushed regions and unopened tasks too. Export the project as JSON."
+    leave_out(empty_files(export.items, request), why, request)
+    boxes = [(i.place, m.drawing) for i in export.items for m in i.marks if isinstance(m.drawing, Box)]
+    export.problems += [
+        f"{place}: a box leaves the image, as a turned one does in this export. Export the project as JSON."
+        for place, box in boxes
+        if max(box.x + box.width, box.y + box.height) > 1.01
+    ]
+    if boxes:
+        request.notice(f"{export.path} cannot hold turned boxes. If any are, export the project as JSON.")
 
 
 def _read(path: Path, root: Path, description: YoloDescription, sources: list[Path]) -> Export:
@@ -168,6 +202,13 @@ def _pairs(source: Path, root: Path) -> Iterator[tuple[list[Path], Path]]:
         yield images.get(name) or [source / name.with_suffix("")], folder / name
 
 
+def _are_key_points(words: list[str]) -> bool:
+    """Each is x, y and a visibility of 0, 1 or 2. No outline has a coordinate of 2, or ends in only zeros."""
+    values = [number("a coordinate", word) for word in words]
+    flags = set(values[2::3])
+    return len(values) % 3 == 0 and flags <= {0, 1, 2} and (2 in flags or not any(values))
+
+
 def _mark(words: list[str], description: YoloDescription, names_file: Path) -> Mark:
     """A class, then a centre and a size, or the corners of an outline, all in fractions of the image."""
     index = number("the class", words[0])
@@ -177,7 +218,9 @@ def _mark(words: list[str], description: YoloDescription, names_file: Path) -> M
             f"class {words[0][:40]} has no name in {names_file}. Add it there; classes count from 0."
         )
     # A box may be followed by a confidence, a track's number or key points.
-    is_box = len(words) in (5, 6) or (description.kpt_shape is not None and len(words) > 6)
+    is_box = len(words) in (5, 6) or (
+        len(words) > 6 and (description.kpt_shape or _are_key_points(words[5:]))
+    )
     if not is_box and (len(words) < 7 or len(words) % 2 == 0):
         raise DataError(f"has {len(words)} values. Give a class, the centre's x and y, a width and a height.")
     values = [number("a coordinate", word) for word in (words[1:5] if is_box else words[1:])]
