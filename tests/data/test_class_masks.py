@@ -138,6 +138,7 @@ def test_a_list_that_does_not_fit_names_nothing(tmp_path, heard):
         ("img_dir/{part}/{}.jpg", "ann_dir/{part}/{}.png"),
         ("images/{part}/{}.jpg", "annotations/{part}/{}.png"),
         ("{part}/{}.jpg", "{part}/{}_mask.png"),
+        ("{part}/{}_camera.jpg", "{part}/{}_mask.png"),
         ("{part}/images/{}.png", "{part}/targets/{}.png"),
         ("{part}_images/image{}.png", "{part}_masks/mask{}.png"),
         ("{part}/{}.png", "{part}_labels/{}_L.png"),
@@ -265,9 +266,18 @@ def test_folders_are_no_classes_beside_annotations_that_nothing_read(put, name, 
     assert len(read_dataset(root, format="folders", notice=print).samples) == 2
 
 
-def test_masks_that_fit_no_image_are_no_class(tmp_path):
-    with pytest.raises(DataError, match=r"(?s)cannot be paired.*mask_dir"):
-        read_dataset(write_set(tmp_path, "bad/a{}.jpg", "mask_dir/b{}.png"), notice=print)
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("bad/a{}.jpg", "mask_dir/b{}.png"),
+        ("imagesTr/c_{}_0000.png", "labelsTr/c_{}.png"),
+        ("leftImg8bit/{}_leftImg8bit.png", "gtFine/{}_gtFine_labelIds.png"),
+        ("x/{}.png", "y/{}.png"),
+    ],
+)
+def test_masks_that_are_not_paired_are_no_class(tmp_path, image, mask):
+    with pytest.raises(DataError, match=r"cannot be paired|If they are masks"):
+        read_dataset(write_set(tmp_path, image, mask), notice=print)
 
 
 def test_a_format_is_checked_and_reaches_every_command(put, pyrapool, pretrained):

@@ -21,20 +21,7 @@ class Reading(NamedTuple):
     format: str | None = None
 
     def read(self, part: str, run: Run, adding: bool = False) -> Dataset:
-        return read_dataset(
-            self.path,
-            format=self.format,
-            part=part,
-            boxes=self.boxes,
-            images=self.images,
-            group_by=self.group_by,
-            good=self.good,
-            label_from=self.label_from,
-            adding=adding,
-            detect=self.detect,
-            no_good=self.no_good,
-            notice=run.progress.notice,
-        )
+        return read_dataset(**self._asdict(), part=part, adding=adding, notice=run.progress.notice)
 
     def held_out_part(self) -> str | None:
         return held_out_part(self.path, self.format)

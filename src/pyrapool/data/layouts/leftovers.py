@@ -11,12 +11,13 @@ from pyrapool.data.layouts.sheets import is_table, read_sheet
 from pyrapool.data.messages import examples
 from pyrapool.data.names import normal_name
 
-# What the start of an annotation file holds, by its suffix: the keys of shapes, or a line with a box.
+# What an annotation file starts with, by its suffix: the keys of shapes, an array or a line with a box.
 SIGNS = {
     (".json", ".jsonl", ".ndjson", ".geojson", ".manifest"): (
         rb'"(annotations?|objects|shapes|regions|features|bbox|bounding_?[bB]ox\w*|category_id|file_name)"\s*:'
     ),
     (".xml",): rb"(?i)<(annotations?|object|bndbox|box|polygon)[\s>]",
+    (".npy",): rb"NUMPY",
     (".txt",): rb"\A([^\s,]+[ ,]+)?(-?[0-9.]{1,30}[ ,]+){3}-?[0-9]",
 }
 PROGRAMS = {"Supervisely": rb'"classTitle"', "VGG Image Annotator": rb'"shape_attributes"', "V7": rb"darwin"}
@@ -48,7 +49,7 @@ def refuse_unread_annotations(root: Path, tree: FolderTree) -> None:
 
 def _is_annotation(file: Path, stems: set[str]) -> bool:
     suffix = file.suffix.lower()
-    if suffix == ".txt" and file.stem not in stems:
+    if suffix in (".txt", ".npy") and file.stem not in stems:
         return False
     signs = (sign for suffixes, sign in SIGNS.items() if suffix in suffixes)
     return any(starts_with(file, sign) for sign in signs) and not is_findings(file)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from pyrapool.core.errors import DataError
 from pyrapool.data.decoding.sizes import upright_size
 from pyrapool.data.layouts.layout import ROLES
-from pyrapool.data.mask_files import Mask, decode_mask, looks_like_mask, summarise
+from pyrapool.data.mask_files import WHITE, Mask, decode_mask, looks_like_mask, summarise
 from pyrapool.data.messages import counted, examples, list_problems
 from pyrapool.data.names import normal_name
 
@@ -24,6 +24,8 @@ MASK_WORDS = re.compile(r"masks?|gts?|(ground)?truths?|labels?|segs?|segmentatio
 IMAGE_WORDS = re.compile(r"(jpe?g)?images?|imgs?|photos?|pictures?|pics?|frames?|inputs?|originals?|rgb")
 # These add nothing to a name, as in `mask_dir` and `SegmentationClass`.
 FILLERS = re.compile(rf"dir|folder|data|set|class|ground|jpe?g|png|{'|'.join(ROLES)}")
+# Folders of these names may be classes, unlike `masks` and `mask_dir`.
+REAL_CLASSES = ("mask", "label")
 # As in `7_L.png`, `7_dent.png` and `7.jpg.png`.
 LAST_WORD = re.compile(r"[ _.-][^\W\d_][^ _.-]*\Z")
 
@@ -52,8 +54,7 @@ def _says_images(folders: Iterable[str]) -> bool:
 
 
 def _says_masks(folders: Iterable[str]) -> bool:
-    """`mask` and `label` may be real classes, but `masks` and `mask_dir` are not."""
-    names = (name for name in folders if name.lower() not in ("mask", "label"))
+    names = (name for name in folders if name.lower() not in REAL_CLASSES)
     return any(_has(MASK_WORDS, name) and not own_words(name) for name in names)
 
 
@@ -73,14 +74,15 @@ class _Namesakes:
     def __init__(self, images: Iterable[Path]) -> None:
         self._index: dict[object, list[Path]] = defaultdict(list)
         for image in images:
-            for key in (normal_name(image.stem), own_words(image.stem)):
+            stem = normal_name(image.stem)
+            for key in (stem, own_words(stem), (None, *own_words(LAST_WORD.sub("", stem)))):
                 self._index[None, key].append(image)
                 self._index[image.parent, key].append(image)
 
     def of(self, mask: Path, root: Path) -> list[Path]:
         """Gives those in the mask's own folder, or else those that share the most folder names with it."""
         stem = normal_name(mask.stem)
-        keys = (stem, own_words(stem), LAST_WORD.sub("", stem))
+        keys = (stem, own_words(stem), LAST_WORD.sub("", stem), (None, *own_words(stem)))
         found = (self._index.get((folder, key)) for folder in (mask.parent, None) for key in keys)
         images, own = next(filter(None, found), []), _folder_words(mask, root)
         scores = [
@@ -129,16 +131,18 @@ def pair_masks(
         namesakes = plain if kind.has_affix or _says_masks(kind.folders) else photos
         partners = {file: namesakes.of(file, root) for file in kinds[kind]}
         mirrors = all(found and found[0].parent.name == file.parent.name for file, found in partners.items())
-        if kind not in likely and not mirrors and len(photo_folders) < 2:
-            continue
         pairs = {file: _pair(file, found) for file, found in partners.items()}
         paired = [pair for pair in pairs.values() if not isinstance(pair, str)]
         is_sure = mirrors or (kind.has_affix and any(partners.values())) or _says_masks(kind.folders)
+        # Among photographs, flat images that are called masks are no class, even if they cannot be paired.
+        is_sure |= (
+            kind in named and bool(photo_folders) and are_masks is not False and not _may_be_class(kind)
+        )
         if is_sure or (kind in likely and any(map(_has_namesake_of_its_size, partners.items()))):
             problems += [f"{file}: {pair}" for file, pair in pairs.items() if isinstance(pair, str)]
             for image, mask in paired:
                 masks[image].append(mask)
-        elif are_masks is None and len(paired) == len(pairs) and any(any(mask.areas) for _, mask in paired):
+        elif are_masks is None and len(paired) == len(pairs) and _are_doubtful(paired, len(photo_folders)):
             raise DataError(
                 f"{kinds[kind][0].parent} holds black-and-white images that each have the name and size of "
                 f"one other image, such as {paired[0][0]}. If they are masks, name the folder 'masks'. If "
@@ -151,6 +155,16 @@ def pair_masks(
         )
         raise DataError(list_problems(heading, problems))
     return dict(masks)
+
+
+def _may_be_class(kind: _Kind) -> bool:
+    return any(name.lower() in (*REAL_CLASSES, "no_label") for name in kind.folders)
+
+
+def _are_doubtful(paired: list[tuple[Path, Mask]], photo_folders: int) -> bool:
+    """Two classes may well number their files alike, but few have images that are all but black."""
+    tops = [max(mask.areas) for _, mask in paired]
+    return any(tops) and (photo_folders > 1 or min(tops) < WHITE / 4)
 
 
 def _kinds(files: list[Path], root: Path) -> dict[_Kind, list[Path]]:
