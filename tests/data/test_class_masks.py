@@ -239,6 +239,11 @@ def test_rows_that_share_a_mask_each_take_their_own_class(tmp_path):
     check(table, ("dent", "scratch"))
 
 
+def test_a_defect_without_runs_is_no_good_part(tmp_path):
+    table = write(write_set(tmp_path), {"t.csv": "id,class,rle\n0.jpg,dent,1 2\n1.jpg,pit,\n3.jpg,,"})
+    assert [s.labels for s in read_dataset(table, notice=print).samples] == [("dent",), ("pit",), ("good",)]
+
+
 @pytest.mark.parametrize("cell", ["1 2 3", "0 4", "5 9 7 2", "1536 2", "1 x", "1 " + "9" * 30])
 def test_runs_that_cannot_be_are_refused_by_row(tmp_path, cell):
     table = write(write_set(tmp_path), {"t.csv": f"ImageId,EncodedPixels\n0.jpg,1 2\n1.jpg,{cell}"})

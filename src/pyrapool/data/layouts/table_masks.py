@@ -1,6 +1,6 @@
 """The pixels that a table's rows mark, in a mask file or as runs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,13 +53,18 @@ class TableMasks:
         for row in rows:
             labels[row.mask].update(() if row.region else row.labels)
         marked = {row.image for row in rows if row.place in self._runs}
+        # Where every image has a row for every class, one with no runs says that its class is absent.
+        classes = {label for row in rows for label in row.labels}
+        listed = Counter(image for image, _ in {(row.image, label) for row in rows for label in row.labels})
+        is_grid = set(listed.values()) == {len(classes)} and not any(
+            is_good(name, self._request.good) for name in classes
+        )
 
         def annotations(row: TableRow, given: tuple[Annotation, ...]) -> list[Annotation]:
             if row.place in self._runs:
                 return [replace(a, shape=self._runs[row.place]) for a in given or [Annotation(DEFECT)]]
-            if "runs" in row.cells:  # A row with no runs says that its class is absent.
-                said = [a for a in given if is_good(a.label, self._request.good)]
-                return [] if row.image in marked else said or [Annotation(good)]
+            if "runs" in row.cells and (is_grid or not given):
+                return [] if row.image in marked else [Annotation(good)]
             if (mask := self._files.get(row.mask)) is None:
                 return list(given)
             if not self._has_labels:
