@@ -8,10 +8,12 @@ import time
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from io import BytesIO
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageEnhance
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.cluster import pair_confusion_matrix
 from sklearn.preprocessing import normalize
@@ -31,7 +33,7 @@ from benchmarks.harness import (
 from benchmarks.peers import DINOV2
 from benchmarks.probes import of_inspector
 from benchmarks.timing import cold_cache, in_background, run_module
-from pyrapool import Classifier, Region, load
+from pyrapool import Classifier, Region, Sample, load
 from pyrapool.core.run import Run
 from pyrapool.data import Dataset
 from pyrapool.solvers.quality import wilson
@@ -88,20 +90,38 @@ def groups(suite: Path, store: Store) -> None:
 
 
 def duplicates(suite: Path, store: Store) -> None:
-    """The groups that are found with none given, against the tables' own."""
+    """The groups that are found with none given: against the tables' own, and among augmented copies."""
 
-    def measure(task: str) -> Row:
+    def measure(samples: list[Sample], parts: list[object]) -> list[object]:
+        run, signs = Run(threads=1), np.ones((len(samples), 1), np.int8)
+        checked, start = readable(samples, run, False), time.process_time()
+        found = group_samples(*checked, signs, run).ledger.groups
+        milliseconds = 1000 * (time.process_time() - start) / len(samples)
+        (_, wrong), (missed, right) = pair_confusion_matrix(list(map(str, parts)), found) // 2
+        return [len(samples), len(set(found)), *map(int, (right, missed, wrong)), f"{milliseconds:.0f}"]
+
+    rows, random = [], np.random.default_rng(0)
+    products = (f"sound-{name}" for name in ("juice", "board", "screw", "tyre"))
+    for task in ("magnetic-tile", *products, "x-sdd", "kth-tips"):
         given = splits(suite / task)[0][0].samples
-        samples, run = [replace(sample, group=None) for sample in given], Run()
-        found = group_samples(
-            *readable(samples, run, False), np.ones((len(given), 1), np.int8), run
-        ).ledger.groups
-        (_, wrong), (missed, right) = pair_confusion_matrix([s.group for s in given], found) // 2
-        return {"groups": len(set(found)), "right": int(right), "missed": int(missed), "wrong": int(wrong)}
+        parts = [sample.group or str(sample) for sample in given]
+        rows.append([f"`{task}`", *measure([replace(sample, group=None) for sample in given], parts)])
+        originals = [*dict(zip(parts, given, strict=True)).values()][:30]
+        copies = [Sample(_augmented(sample.source, random)) for sample in originals for _ in range(3)]
+        rows.append([f"`{task}`, copies", *measure(copies, [row // 3 for row in range(len(copies))])])
+    headings = ["images", "groups", "pairs found", "pairs missed", "other pairs joined", "processor ms each"]
+    print_table(["task", *headings], rows)
 
-    tasks = ("magnetic-tile", "sound-tyre", "x-sdd", "kth-tips-40")
-    rows = [[f"`{task}`", *map(str, measure(task).values())] for task in tasks]
-    print_table(["task", "groups", "pairs found", "pairs missed", "other pairs joined"], rows)
+
+def _augmented(path: Path, random: np.random.Generator) -> np.ndarray:
+    """Turns an image by up to 8 degrees, crops up to a fifth, and flips, brightens and compresses it."""
+    image, cut = Image.open(path).convert("RGB"), random.uniform(0, 0.2)
+    corner = random.uniform(0, cut, 2)
+    box = tuple(np.append(corner, corner + 1 - cut) * np.tile(image.size, 2))
+    image = image.rotate(random.uniform(-8, 8), Image.BILINEAR).resize(image.size, Image.BILINEAR, box)
+    image = ImageEnhance.Brightness(image.transpose(random.integers(7))).enhance(random.uniform(0.85, 1.15))
+    image.save(file := BytesIO(), "JPEG", quality=75)
+    return np.asarray(Image.open(file))
 
 
 def novelty(suite: Path, store: Store) -> None:

@@ -112,7 +112,8 @@ def test_a_survey_goes_by_content(tmp_path):
     region = Sample(RAMP, Region(2, 1, 5, 3))
     others = map(as_sample, [tmp_path / "a.bmp", RAMP[1:3, 2:5].reshape(3, 2), tmp_path / "gone.png"])
     first, copy, reshaped, missing = survey([region, *others], Run(threads=2))
-    assert (first.digest, first.signatures.tobytes()) == (copy.digest, copy.signatures.tobytes())
+    assert first.digest == copy.digest
+    assert np.array_equal(first.summary.signatures, copy.summary.signatures)
     assert (len(first.digest), first.width, first.height) == (16, 3, 2)
     assert (first.low, first.high) == pytest.approx((50 / 255, 100 / 255))
     assert reshaped.digest != first.digest

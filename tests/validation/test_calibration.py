@@ -64,6 +64,6 @@ def test_novelty_flags_a_twentieth_of_images_like_the_held_out_ones():
 )
 def test_pixels_on_another_scale(learned, pixels, outside):
     brightness = IntensityRange.of(
-        [Survey(b"", *[np.zeros(0)] * 3, 1, 1, *learned, np.zeros(3))], Targets.from_indices(np.array([0]))
+        [Survey(b"", *[None] * 2, 1, 1, *learned, np.zeros(3))], Targets.from_indices(np.array([0]))
     )
     assert brightness.excludes(min(pixels), max(pixels)) == outside

@@ -1,17 +1,31 @@
 """Small summaries of an image's content, by which its copies are recognised."""
 
-from functools import cache
-from hashlib import shake_128
+from functools import cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from pyrapool.solvers.sketch import fixed_signs
 
-THUMBNAIL_SIDE = 64
+THUMBNAIL_SIDE = 128
 # Model files hold signatures, so nothing that defines them may change.
 SIGNATURE_BITS, SIGNATURE_SIDE = 512, 32
 ORIENTATIONS = 8
+
+
+class Summary(NamedTuple):
+    """What is kept of an image while its copies are looked for.
+
+    Attributes:
+        thumbnail: its grey levels, at most `THUMBNAIL_SIDE` a side, stretched over the range of uint8.
+        signatures: `ORIENTATIONS` x bytes: hashes of which exposure, size and compression change few bits.
+        pixels: how many it has.
+    """
+
+    thumbnail: np.ndarray
+    signatures: np.ndarray
+    pixels: int
 
 
 def oriented(image: np.ndarray, orientation: int) -> np.ndarray:
@@ -21,54 +35,29 @@ def oriented(image: np.ndarray, orientation: int) -> np.ndarray:
     return image[..., :: -1 if orientation & 2 else 1, :: -1 if orientation & 1 else 1]
 
 
-def grey_levels(pixels: np.ndarray) -> np.ndarray:
-    """Sums the channels of H x W or H x W x 3 pixels, skipping rows and columns of a large image."""
+def summarise(pixels: np.ndarray) -> Summary:
+    """Summarises H x W or H x W x 3 pixels. Of a large image, only some rows and columns are read."""
     step = max(1, min(pixels.shape[:2]) // 512)
-    return np.atleast_3d(pixels[::step, ::step]) @ np.ones(pixels.shape[2:] or 1, np.float32)
-
-
-def resized(grey: np.ndarray, height: int, width: int, method: int = Image.Resampling.LANCZOS) -> np.ndarray:
-    """Resamples grey levels, with antialiasing, to float32 of another size."""
-    return np.asarray(Image.fromarray(grey.astype(np.float32, copy=False)).resize((width, height), method))
-
-
-def thumbnail(grey: np.ndarray) -> np.ndarray:
-    """Shrinks each side to at most `THUMBNAIL_SIDE`, and stretches the levels over the range of uint8."""
-    small = resized(grey, min(grey.shape[0], THUMBNAIL_SIDE), min(grey.shape[1], THUMBNAIL_SIDE))
+    grey = Image.fromarray(
+        reduce(np.add, np.atleast_3d(pixels[::step, ::step]).transpose(2, 0, 1), np.float32(0))
+    )
+    size = min(grey.width, THUMBNAIL_SIDE), min(grey.height, THUMBNAIL_SIDE)
+    small = np.asarray(grey.resize(size, Image.Resampling.BICUBIC, reducing_gap=2))
     span = float(small.max()) - float(small.min())
-    if not 0 < span < np.inf:
-        return np.zeros(small.shape, np.uint8)
-    return np.rint((small - small.min()) / span * 255).astype(np.uint8)
+    stretched = (small - small.min()) / span * 255 if 0 < span < np.inf else np.zeros_like(small)
+    return Summary(np.rint(stretched).astype(np.uint8), _signatures(grey), pixels.shape[0] * pixels.shape[1])
 
 
-def signatures(pixels: np.ndarray, grey: np.ndarray) -> np.ndarray:
-    """Hashes an image in each orientation, so that exposure, size and compression change few bits.
-
-    Args:
-        pixels: the image, H x W or H x W x 3.
-        grey: its `grey_levels`.
-
-    Returns:
-        `ORIENTATIONS` x 64 bytes: the signs of fixed random projections of the image's `laplacian`.
-    """
-    if pixels.min() == pixels.max():
-        # It has no detail to compare, so only its level tells it from another.
-        level = shake_128(pixels.flat[0].tobytes()).digest(SIGNATURE_BITS // 8)
-        return np.tile(np.frombuffer(level, np.uint8), (ORIENTATIONS, 1))
-    detail = laplacian(grey)
-    turned = np.array([oriented(detail, each).ravel() for each in range(ORIENTATIONS)])
-    return np.packbits(turned @ projections().T > 0, axis=1)
-
-
-def laplacian(grey: np.ndarray) -> np.ndarray:
-    """Computes the detail that a signature hashes: a compressed Laplacian, `SIGNATURE_SIDE` a side."""
-    small = resized(grey, SIGNATURE_SIDE + 2, SIGNATURE_SIDE + 2, Image.Resampling.BILINEAR)
+def _signatures(grey: Image.Image) -> np.ndarray:
+    """Takes the signs of fixed random projections of the image's Laplacian, in each orientation."""
+    small = np.asarray(grey.resize((SIGNATURE_SIDE + 2,) * 2, Image.Resampling.BILINEAR))
     detail = 4 * small[1:-1, 1:-1] - small[:-2, 1:-1] - small[2:, 1:-1] - small[1:-1, :-2] - small[1:-1, 2:]
     # The root keeps one strong edge, which unrelated images may share, from outweighing all else.
-    return np.copysign(np.sqrt(np.abs(detail)), detail)
+    detail = np.copysign(np.sqrt(np.abs(detail)), detail)
+    turned = np.array([oriented(detail, each).ravel() for each in range(ORIENTATIONS)])
+    return np.packbits(turned @ _projections().T > 0, axis=1)
 
 
 @cache
-def projections() -> np.ndarray:
-    """Returns a signature's random directions, bits x pixels."""
+def _projections() -> np.ndarray:
     return fixed_signs((SIGNATURE_BITS, SIGNATURE_SIDE**2))

@@ -14,7 +14,7 @@ from pyrapool.core.sample import Sample
 from pyrapool.data.appearance import appearance
 from pyrapool.data.loading import load_decoded
 from pyrapool.data.messages import examples
-from pyrapool.data.signatures import grey_levels, signatures, thumbnail
+from pyrapool.data.signatures import Summary, summarise
 
 if TYPE_CHECKING:
     from pyrapool.core.run import Run
@@ -26,18 +26,16 @@ class Survey:
 
     Attributes:
         digest: 16 bytes that depend on its pixels and shape alone, not on the file's name or format.
-        signatures: orientations x bytes; a re-save of it, turned or not, shares most bits of one.
-        thumbnail: its grey levels, shrunk.
-        whole: the thumbnail of the whole image that it is a region of.
+        summary: what its copies are recognised by.
+        whole: the summary of the whole image that it is a region of.
         width, height: its size, once clipped to the image.
         low, high: its lowest and highest pixel value, over all channels.
         appearance: its brightness, sharpness and direction.
     """
 
     digest: bytes
-    signatures: np.ndarray
-    thumbnail: np.ndarray
-    whole: np.ndarray
+    summary: Summary
+    whole: Summary
     width: int
     height: int
     low: float
@@ -68,9 +66,8 @@ def _examine(_: None, sample: Sample, run: Run) -> tuple[Survey | DataError, boo
     digest = sha256(repr(pixels.shape).encode())
     digest.update(pixels.data)
     low, high = float(pixels.min()), float(pixels.max())
-    grey = grey_levels(pixels)
-    small = thumbnail(grey)
-    whole = small if sample.region is None else thumbnail(grey_levels(image.pixels))
-    hashes = digest.digest()[:16], signatures(pixels, grey)
-    found = Survey(*hashes, small, whole, region.width, region.height, low, high, appearance(pixels))
+    summary = summarise(pixels)
+    whole = summary if sample.region is None else summarise(image.pixels)
+    size = region.width, region.height
+    found = Survey(digest.digest()[:16], summary, whole, *size, low, high, appearance(pixels))
     return found, image.has_more_pages

@@ -13,11 +13,10 @@ from pyrapool.core.sample import Sample
 from pyrapool.core.targets import Targets
 from pyrapool.data import Survey, list_problems, survey
 from pyrapool.data.messages import counted, examples
+from pyrapool.data.signatures import SIGNATURE_BITS
 from pyrapool.features.intensity import IntensityRange
 from pyrapool.inference.view import View
-from pyrapool.validation.alignment import COPIES
-from pyrapool.validation.groups import Grouping, exact_copies, source_key
-from pyrapool.validation.near_duplicates import GIVEN_GROUPS
+from pyrapool.validation.groups import GIVEN_GROUPS, Grouping, exact_copies, source_key
 
 
 class Checked(NamedTuple):
@@ -78,17 +77,15 @@ def report_groups(grouping: Grouping, samples: Sequence[Sample], classes: Sequen
     ledger, targets = grouping.ledger, Targets(grouping.ledger.signs)
     _notice_relabelled_copies(grouping, samples, run)
     count = len(np.unique(ledger.groups))
+    # Signatures that differ in a sixteenth of their bits are of images that correlate at 0.98.
+    unequal_bits = np.bitwise_count(ledger.signatures ^ ledger.signatures[0]).sum(axis=1)
     if count < len(np.unique(grouping.certain)):
         run.progress.inform(
             f"Near-duplicates are kept together in validation, which leaves {counted(count, 'group')}. "
             "If more images show one part, such as each subfolder's, say so with --group-by subfolder "
             "or name:REGEX."
         )
-    elif (
-        ledger.backgrounds is not None
-        and np.median(ledger.backgrounds) > COPIES
-        and not ledger.group_names.any()
-    ):
+    elif np.median(unequal_bits) < SIGNATURE_BITS / 16 and count > 2 and not ledger.group_names.any():
         run.progress.inform(
             "Most images are nearly alike, and are taken for distinct parts under a fixed camera. "
             "If some show one part, say which with --group-by subfolder or name:REGEX."

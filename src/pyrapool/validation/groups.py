@@ -5,10 +5,9 @@ from, and the original that an exported copy is named after. Then images are com
 """
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -19,15 +18,12 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.data import Survey, load_sample
 from pyrapool.data.messages import file_sha256
-from pyrapool.validation.alignment import COPIES, SIMILAR, Detail, match, zoomed
-from pyrapool.validation.folds import join_pairs, link_groups
-from pyrapool.validation.hash_search import BLOCK
+from pyrapool.validation.folds import join_pairs
 from pyrapool.validation.ledger import Ledger
-from pyrapool.validation.near_duplicates import NearDuplicates, find_near_duplicates
-from pyrapool.validation.recognition import completed, recognise
-from pyrapool.validation.spectra import ZOOM_STEP, likely_zoom, spectra
+from pyrapool.validation.near_duplicates import describe, find_near_duplicates
 
-ZOOMS = (1.0, ZOOM_STEP, ZOOM_STEP**2)
+# Images that look like copies are distinct parts after all, if the user has put them in this many groups.
+GIVEN_GROUPS = 5
 
 
 class Grouping(NamedTuple):
@@ -35,7 +31,7 @@ class Grouping(NamedTuple):
 
     Attributes:
         ledger: a row per sample, with its final group.
-        certain: each row's group before any content was compared.
+        certain: its `certain_groups`, in which no content was compared.
         pairs: the rows whose images are copies or near-duplicates, the lower row first.
     """
 
@@ -58,7 +54,7 @@ def exact_copies(surveys: Sequence[Survey]) -> list[list[int]]:
 
 
 def group_samples(
-    samples: Sequence[Sample], surveys: Sequence[Survey], signs: np.ndarray, run: Run, unrelated: int = 0
+    samples: Sequence[Sample], surveys: Sequence[Survey], signs: np.ndarray, run: Run
 ) -> Grouping:
     """Groups samples. The result depends on neither their labels nor the run's seed.
 
@@ -67,46 +63,12 @@ def group_samples(
         surveys: the survey of each.
         signs: samples x classes, which are only recorded in the ledger.
         run: supplies the threads.
-        unrelated: how many more images belong to the data, which share no scene with these.
     """
-    wholes = _whole_images(samples, surveys)
-    names = [
-        _hash(sample.group) if sample.group is not None else whole if sample.region else None
-        for sample, whole in zip(samples, wholes, strict=True)
-    ]
-    # Whole images are compared, each once. Regions are too alike: a fixed camera's would all be one part.
-    _, rows, image_of = np.unique(_numbers(wholes), return_index=True, return_inverse=True)
-    thumbnails = [surveys[row].whole for row in rows]
-    hashes, regions = (
-        spectra(thumbnails, ZOOMS, run),
-        [row for row, each in enumerate(samples) if each.region],
-    )
-    own_spectra = hashes[image_of, 0]
-    if regions:
-        own_spectra[regions] = spectra([surveys[row].thumbnail for row in regions], [1], run)[:, 0]
-    certain = Ledger(
-        _numbers([found.digest for found in surveys]),
-        np.array([found.signatures[0] for found in surveys]),
-        signs,
-        link_groups([source_key(sample) if sample.group is None else None for sample in samples]),
-        _numbers(names),
-        _numbers([_original(sample) for sample in samples]),
-        own_spectra,
-        appearances=np.array([found.appearance for found in surveys]),
-    ).tied()
-
-    given = [_chosen_group(samples[row]) for row in rows]
-    found = _compare_images(thumbnails, hashes, given, run, unrelated)
-    pairs = [(same[0], row) for same in exact_copies(surveys) for row in same[1:]]
-    linked = [rows[[link.first, link.second]].tolist() for link in found.links]
-    pairs += [(min(pair), max(pair)) for pair in linked]
-    groups = join_pairs(certain.groups, pairs)
-    ledger = replace(certain, groups=groups, backgrounds=found.backgrounds[image_of])
-    return Grouping(ledger, certain.groups, pairs)
+    return group_with_earlier(None, samples, surveys, signs, run)[0]
 
 
 def group_with_earlier(
-    earlier: Ledger, samples: Sequence[Sample], surveys: Sequence[Survey], signs: np.ndarray, run: Run
+    earlier: Ledger | None, samples: Sequence[Sample], surveys: Sequence[Survey], signs: np.ndarray, run: Run
 ) -> tuple[Grouping, np.ndarray]:
     """Groups new samples with each other and with the images that a model has.
 
@@ -114,22 +76,43 @@ def group_with_earlier(
         The grouping of the earlier rows that are kept and then the new ones; and the places in `earlier` of
         those kept. A row is dropped if its image comes again. The arguments are as in `group_samples`.
     """
-    old, count = completed(earlier, run), len(earlier.signs)
-    assert old.backgrounds is not None
-    # A few new images cannot show whether what they share is the scene. The earlier ones can.
-    new = group_samples(samples, surveys, signs, run, int(np.sum(old.backgrounds < SIMILAR)))
-    assert new.ledger.backgrounds is not None
-    copies, others = recognise(old, surveys, run)
-    both = old.joined(replace(new.ledger, backgrounds=np.maximum(new.ledger.backgrounds, others)))
-    both = replace(both, groups=join_pairs(both.groups, [(row, count + image) for row, image in copies]))
+    cut_from = _images_with_regions(samples)
+    sources = [cut_from.get(source_key(sample)) for sample in samples]
+    new = Ledger(
+        fingerprints=_numbers([found.digest for found in surveys]),
+        signatures=np.array([found.summary.signatures[0] for found in surveys]),
+        signs=signs,
+        groups=np.arange(len(samples)),
+        group_names=_numbers([_hash(s.group) or source for s, source in zip(samples, sources, strict=True)]),
+        originals=_numbers([_original(sample) for sample in samples]),
+        descriptions=describe([found.summary for found in surveys], run),
+        appearances=np.array([found.appearance for found in surveys]),
+    )
+    earlier = earlier or new.rows(np.arange(0))
+    count = len(earlier.signs)
 
-    kept = np.flatnonzero(~np.isin(old.fingerprints, new.ledger.fingerprints))
-    rows = np.append(kept, count + np.arange(len(samples)))
-    place = {row: index for index, row in enumerate(rows.tolist())}
-    pairs = [(place[row], len(kept) + image) for row, image in copies if row in place]
-    pairs += [(len(kept) + first, len(kept) + second) for first, second in new.pairs]
-    certain = old.joined(replace(new.ledger, groups=new.certain)).rows(rows).groups
-    return Grouping(both.rows(rows), certain, pairs), kept
+    # Whole images are compared, each once. Regions are too alike: a fixed camera's would all be one part.
+    images = np.unique(np.where(_numbers(sources), _numbers(sources), new.fingerprints), return_index=True)[1]
+    wholes, known = [surveys[row].whole for row in images], new.rows(images)
+    if cut_from:
+        signatures = np.array([whole.signatures[0] for whole in wholes])
+        known = replace(known, signatures=signatures, descriptions=describe(wholes, run))
+    rows = [*range(count), *(count + images).tolist()]
+    found = find_near_duplicates(wholes, earlier.joined(known), run, first=count)
+    pairs = [(rows[row], rows[count + image]) for row, image in found]
+    # A model knows only the regions that it was trained on, so those are compared with regions.
+    regions = [row for row, sample in enumerate(samples) if sample.region and count]
+    found = find_near_duplicates([surveys[row].summary for row in regions], earlier, run)
+    pairs += [(row, count + regions[region]) for row, region in found]
+    pairs = _unless_overruled(pairs, [*[None] * count, *map(_chosen_group, samples)])
+    pairs += [(count + same[0], count + row) for same in exact_copies(surveys) for row in same[1:]]
+
+    both = earlier.joined(new)
+    kept = np.flatnonzero(~np.isin(earlier.fingerprints, new.fingerprints))
+    place = {row: index for index, row in enumerate([*kept.tolist(), *range(count, len(both.signs))])}
+    ledger = replace(both, groups=join_pairs(both.groups, pairs)).rows(np.array([*place]))
+    pairs = sorted({(place[min(pair)], place[max(pair)]) for pair in pairs if min(pair) in place})
+    return Grouping(ledger, ledger.certain_groups(), pairs), kept
 
 
 def trained_on(training: Ledger, tested: Ledger, surveys: Sequence[Survey], run: Run) -> np.ndarray:
@@ -141,41 +124,29 @@ def trained_on(training: Ledger, tested: Ledger, surveys: Sequence[Survey], run:
         surveys: their surveys.
         run: supplies the threads.
     """
-    training = completed(training, run)
     found = np.isin(tested.fingerprints, training.fingerprints)
-    found[[image for _, image in recognise(training, surveys, run)[0]]] = True
+    found[[image for _, image in find_near_duplicates([each.summary for each in surveys], training, run)]] = (
+        True
+    )
     originals = set(_labelled_originals(training)) - {None}
     return found | [each in originals for each in _labelled_originals(tested)]
 
 
-def _compare_images(
-    thumbnails: list[np.ndarray], hashes: np.ndarray, given: list[str | None], run: Run, unrelated: int
-) -> NearDuplicates:
-    detail = lru_cache(BLOCK)(lambda image, zoom: Detail.of(zoomed(thumbnails[image], zoom)))
-
-    def compare(first: int, second: int) -> tuple[float, bool, bool]:
-        best = match(detail(first, 1.0), detail(second, 1.0))
-        for whole, crop in ((first, second), (second, first)):
-            if (
-                best.correlation < COPIES
-                and (zoom := likely_zoom(hashes[whole], hashes[crop, 0], ZOOMS)) != 1
-            ):
-                closer = match(detail(whole, zoom), detail(crop, 1.0), moved=True)
-                best = max(best, closer, key=lambda each: each.correlation)
-        return best.correlation, best.identifies, best.repeats
-
-    return find_near_duplicates(hashes, compare, given, run, unrelated)
+def _unless_overruled(pairs: list[tuple[int, int]], given: list[str | None]) -> list[tuple[int, int]]:
+    """Leaves out the pairs that would together join `GIVEN_GROUPS` or more of the rows' `given` groups."""
+    clusters = join_pairs(np.arange(len(given)), pairs).tolist()
+    spanned = Counter(cluster for cluster, name in set(zip(clusters, given, strict=True)) if name is not None)
+    return [pair for pair in pairs if spanned[clusters[pair[0]]] < GIVEN_GROUPS]
 
 
 def _labelled_originals(ledger: Ledger) -> list[tuple[int, bytes] | None]:
     """Pairs each original's name with its labels, as every class may have had a file called 1.jpg."""
-    assert ledger.originals is not None
     rows = zip(ledger.originals.tolist(), ledger.signs, strict=True)
     return [(original, signs.tobytes()) if original else None for original, signs in rows]
 
 
-def _whole_images(samples: Sequence[Sample], surveys: Sequence[Survey]) -> list[bytes]:
-    """Returns a hash of each sample's whole image: of its pixels, or of the file that it is a region of."""
+def _images_with_regions(samples: Sequence[Sample]) -> dict[Path | int, bytes]:
+    """Returns, by `source_key`, a hash of each file or array that a sample is a region of."""
     hashes: dict[Path | int, bytes] = {}
     for sample in samples:
         if sample.region and (key := source_key(sample)) not in hashes:
@@ -183,9 +154,7 @@ def _whole_images(samples: Sequence[Sample], surveys: Sequence[Survey]) -> list[
                 hashes[key] = file_sha256(key)
             else:
                 hashes[key] = sha256(np.ascontiguousarray(load_sample(sample)[0]).data).digest()
-    return [
-        hashes[source_key(s)] if s.region else found.digest for s, found in zip(samples, surveys, strict=True)
-    ]
+    return hashes
 
 
 def _chosen_group(sample: Sample) -> str | None:
@@ -202,8 +171,8 @@ def _original(sample: Sample) -> bytes | None:
     return _hash(stem) if marker and _chosen_group(sample) is None else None
 
 
-def _hash(name: str) -> bytes:
-    return sha256(ascii(name).encode()).digest()
+def _hash(name: str | None) -> bytes | None:
+    return None if name is None else sha256(ascii(name).encode()).digest()
 
 
 def _numbers(digests: Sequence[bytes | None]) -> np.ndarray:

@@ -1,204 +1,138 @@
-"""Decides which images show one part: copies, repeated exposures and the frames of a video.
+"""Finds the images that show one part: copies, repeated exposures and the frames of a video.
 
-A high correlation is not enough, since under a fixed camera distinct parts have one too. So a link between
-two images must stand out from the *background*: the correlation that distinct parts reach in these data.
-No label is used.
+An index chooses a few candidates for each image, which keeps the time linear. A small distance to one is not
+enough, since under a fixed camera distinct parts have one too. It must also be far smaller than the distance
+to other parts, as in Lowe's ratio test. No label is used.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
-from itertools import combinations, islice
-from math import atanh
-from typing import NamedTuple
+from statistics import median
 
+import cv2
 import numpy as np
 
 from pyrapool.core.run import Run
-from pyrapool.validation.alignment import CHANCE, SAME
-from pyrapool.validation.folds import join_pairs
-from pyrapool.validation.hash_search import candidate_pairs
+from pyrapool.data.signatures import THUMBNAIL_SIDE, Summary
+from pyrapool.validation.ledger import Ledger
+from pyrapool.validation.matching import DESCRIPTION, KEYPOINTS, Query
 
-# A cluster that is isolated from all other images may correlate less than `SAME`, as compressed copies of a
-# faint texture do.
-SAME_IF_ISOLATED = 0.75
-# To stand out is to exceed the background by a margin in Fisher's z. Near 1, a repeat must halve
-# 1 - correlation, and any other link must cut it to about a quarter.
-REPEAT_MARGIN, MARGIN = 0.35, 0.65
-# This share of a correlation is discounted first: it is what resampling and rounding alone can cost.
-NOISE = 0.005
-# A cluster is a scene, and no part, if it holds over this share of the images; or this many images, most of
-# which repeat no other; or images of this many of the user's groups.
-MOST, CROWD, GIVEN_GROUPS = 2 / 3, 8, 5
-# How many other parts a cluster is compared with, to see whether it has detail of its own.
-OUTSIDERS = 4
-
-# Gives the `correlation`, `identifies` and `repeats` of two rows, as in `alignment.Match`.
-Compare = Callable[[int, int], tuple[float, bool, bool]]
+# How many of the likeliest images each is compared with, and how many of the least likely.
+CANDIDATES, STRANGERS = 8, 3
+# Other parts must be `RATIO` times as far as a copy, to which is added what resampling alone can cost.
+RATIO, RESAMPLING = 3, 0.004
+# The greatest distance to a copy: of a grating, since two in phase are nearly equal; of an image that has
+# more copies than candidates; and of any other.
+GRATING, REPEAT, COPY = 0.01, 0.03, 0.06
+# An image no larger than a thumbnail keeps all its noise and compression, and may be up to this much farther.
+NOISE = 0.2
+# OpenCV's Python module has no names for these.
+FLANN_HIERARCHICAL, FLANN_HAMMING = 5, 9
 
 
-class Link(NamedTuple):
-    """Two rows that were compared, with the result of `Compare`."""
-
-    first: int
-    second: int
-    correlation: float
-    identifies: bool
-    repeats: bool
-
-
-class NearDuplicates(NamedTuple):
-    """The result of a search.
-
-    Attributes:
-        links: those that join images of one part, the closest first.
-        backgrounds: for each image, its highest correlation with a different part, as far as is known.
-    """
-
-    links: list[Link]
-    backgrounds: np.ndarray
-
-
-def stands_out(correlation: float, background: float, repeats: bool) -> bool:
-    """Tells whether two images share clearly more than distinct parts do. `repeats` is as in a `Link`."""
-    shared = background if background > CHANCE else 0
-    above, below = (atanh(min(max(each, 0), 1) * (1 - NOISE)) for each in (correlation, shared))
-    return above - below > (REPEAT_MARGIN if repeats else MARGIN)
+def describe(summaries: Sequence[Summary], run: Run) -> np.ndarray:
+    """Returns images x bytes: each one's `DESCRIPTION`. There are no columns if none can be aligned."""
+    described = run.map(lambda summary: Query(summary).description(), summaries, "Describing images")
+    rows = np.fromiter(described, DESCRIPTION)[:, None].view(np.uint8)
+    return rows if rows.any() else rows[:, :0].copy()
 
 
 def find_near_duplicates(
-    hashes: np.ndarray, compare: Compare, given: Sequence[str | None], run: Run, unrelated: int = 0
-) -> NearDuplicates:
-    """Links the images that show one part.
+    summaries: Sequence[Summary], ledger: Ledger, run: Run, first: int | None = None
+) -> list[tuple[int, int]]:
+    """Finds the known images that each of some images is a near-duplicate of.
 
     Args:
-        hashes: images x views x bytes, by which the pairs to compare are chosen.
-        compare: compares two images closely.
-        given: the group that the user gave each image, if any.
+        summaries: the images to look for.
+        ledger: the known images.
         run: supplies the threads.
-        unrelated: how many more images belong to the data, which are known to share no scene with these.
+        first: where `summaries` start among the known images, if they are among them.
+
+    Returns:
+        The pairs (row of the known image, place in `summaries`).
     """
-    pairs = candidate_pairs(hashes, run)
-    batches = [pairs[start : start + 64] for start in range(0, len(pairs), 64)]
-    compared = run.map(
-        lambda batch: [Link._make(p + compare(*p)) for p in batch], batches, "Comparing images"
-    )
-    links = sorted((link for batch in compared for link in batch), key=lambda link: -link.correlation)
+    if not summaries:
+        return []
+    known = _Index(ledger.signatures, ledger.descriptions)
 
-    joining = _standing_out(links, given, unrelated)
-    rows = np.arange(len(hashes))
-    generic = _generic_correlations(join_pairs(rows, [link[:2] for link in joining]), compare, run)
-    joining = [link for link in joining if stands_out(link.correlation, generic[link.first], link.repeats)]
+    def search(place: int) -> list[tuple[int, int]]:
+        query, own = Query(summaries[place]), None if first is None else first + place
+        return [(row, place) for row in _copies(query, known, own)]
 
-    parts, backgrounds = join_pairs(rows, [link[:2] for link in joining]), generic.copy()
-    for first, second, correlation, *_ in links:
-        if parts[first] != parts[second]:
-            backgrounds[[first, second]] = np.maximum(backgrounds[[first, second]], correlation)
-    return NearDuplicates(joining, backgrounds.clip(0, 1).astype(np.float32))
+    return [pair for pairs in run.map(search, range(len(summaries)), "Comparing images") for pair in pairs]
 
 
-@dataclass(eq=False)
-class _Cluster:
-    """A node of the single-linkage tree.
+class _Index:
+    """Known images, with search trees over their signatures and over their keypoints."""
 
-    Attributes:
-        rows: its images.
-        names: their given groups, up to `GIVEN_GROUPS` of them.
-        weakest: the last link that built it.
-        repeats: how many of the links that built it are repeats.
-    """
+    def __init__(self, signatures: np.ndarray, descriptions: np.ndarray) -> None:
+        blank = np.broadcast_to(np.zeros((), DESCRIPTION), len(signatures))
+        self.signatures = signatures
+        self.descriptions = descriptions.view(DESCRIPTION)[:, 0] if descriptions.size else blank
+        descriptors = self.descriptions["keypoints"]["descriptor"]
+        self._owners, places = np.nonzero(descriptors.any(axis=2))
+        self._by_signature, self._by_keypoint = _Tree(signatures), _Tree(descriptors[self._owners, places])
 
-    rows: list[int]
-    names: set[str]
-    weakest: Link | None = None
-    repeats: int = 0
+    def candidates(self, query: Query, own: int | None) -> list[int]:
+        """Lists rows other than `own`, the likeliest first: by signature, and by the votes of keypoints."""
+        votes: defaultdict[int, float] = defaultdict(float)
+        for keypoints in query.keypoints:
+            for bits, match in self._by_keypoint.nearest(keypoints["descriptor"][:KEYPOINTS], 4):
+                votes[int(self._owners[match])] += 2 ** (-bits / 6)  # The closer, the more it counts.
+        alike = sorted(self._by_signature.nearest(query.summary.signatures, CANDIDATES + 1))
+        in_place = [row for _, row in alike if row != own]
+        voted = sorted(votes.keys() - {own}, key=lambda row: (-votes[row], row))
+        return list(dict.fromkeys(in_place[:1] + voted + in_place))[:CANDIDATES]
 
-    @property
-    def shows_distinct_parts(self) -> bool:
-        size = len(self.rows)
-        return len(self.names) >= GIVEN_GROUPS or (size >= CROWD and 2 * self.repeats < size - 1)
-
-    def absorb(self, other: "_Cluster", link: Link) -> None:
-        self.rows += other.rows
-        self.names = set(islice(self.names | other.names, GIVEN_GROUPS))
-        self.weakest = link
-        self.repeats += other.repeats + link.repeats
-
-    def is_one_part(self, outside: float, total: int) -> bool:
-        """Tells whether it is one part, if its best link to the rest of `total` images is `outside`."""
-        size, weakest = len(self.rows), self.weakest
-        if weakest is None or self.shows_distinct_parts:
-            return False
-        if size > MOST * total and self.repeats < size - 1:
-            return False
-        # By the Spearman-Brown formula, the mean of n repeats has a signal-to-noise ratio of n r / (1 - r).
-        # It must be as clean as the mean of a pair that correlates at `SAME`.
-        ratio = 2 * SAME / (1 - SAME)
-        least = min(SAME_IF_ISOLATED, ratio / (ratio + size) if weakest.repeats else 1)
-        return weakest.correlation > least and stands_out(weakest.correlation, outside, weakest.repeats)
+    def strangers(self, query: Query, own: int | None) -> list[int]:
+        """Lists the `STRANGERS` rows that are least like the query, of a sample of the rows."""
+        rows = np.arange(0, len(self.signatures), 1 + len(self.signatures) // 256)
+        rows = rows[rows != own]
+        unequal = np.bitwise_count(self.signatures[rows, None] ^ query.summary.signatures).sum(axis=2)
+        return rows[np.argsort(unequal.min(axis=1), kind="stable")[-STRANGERS:]].tolist()
 
 
-def _standing_out(links: list[Link], given: Sequence[str | None], unrelated: int) -> list[Link]:
-    """Clusters the images by single linkage, and returns those of `links` (closest first) that stand out.
+class _Tree:
+    """FLANN's hierarchical clustering index, for approximate search among strings of bits."""
 
-    A link does so in either of two ways. It is over `SAME`, and well above the level at which its images
-    became part of a scene. Or it lies in a cluster whose weakest link is well above any that leaves it.
-    """
-    total = len(given) + unrelated
-    clusters = [_Cluster([row], set() if name is None else {name}) for row, name in enumerate(given)]
-    scene, accepted = np.full(len(given), np.nan), np.full(len(given), np.inf)
+    def __init__(self, strings: np.ndarray) -> None:
+        cv2.setRNGSeed(0)  # Groups are a fact about the data, so the run's seed has no say.
+        settings: dict = {"algorithm": FLANN_HIERARCHICAL, "trees": 2, "branching": 16, "leaf_size": 64}
+        self._count = len(strings)
+        self._index = cv2.flann.Index(strings, settings, FLANN_HAMMING) if self._count else None
 
-    def judge(cluster: _Cluster, outside: float) -> None:
-        if cluster.weakest and cluster.is_one_part(outside, total):
-            accepted[cluster.rows] = cluster.weakest.correlation
-
-    for link in links:
-        one, other = clusters[link.first], clusters[link.second]
-        if one is other:
-            continue
-        smaller, larger = sorted((one, other), key=lambda cluster: len(cluster.rows))
-        judge(smaller, link.correlation)
-        judge(larger, link.correlation)
-        not_yet = [cluster for cluster in (smaller, larger) if np.isnan(scene[cluster.rows[0]])]
-        larger.absorb(smaller, link)
-        for row in smaller.rows:
-            clusters[row] = larger
-        if len(not_yet) < 2 or larger.shows_distinct_parts or len(larger.rows) > MOST * total:
-            for cluster in not_yet:
-                scene[cluster.rows] = np.fmax(scene[cluster.rows], link.correlation)
-    if unrelated:
-        judge(clusters[0], 0)
-    scene = np.nan_to_num(scene)
-
-    def joins(link: Link) -> bool:
-        first, second, correlation, _, repeats = link
-        if correlation >= max(accepted[first], accepted[second]):
-            return True
-        return correlation > SAME and stands_out(correlation, max(scene[first], scene[second]), repeats)
-
-    return [link for link in links if link.identifies and joins(link)]
+    def nearest(self, strings: np.ndarray, count: int) -> list[tuple[int, int]]:
+        """Lists the number of unequal bits and the row, for the `count` nearest to each of `strings`."""
+        if self._index is None or not len(strings):
+            return []
+        rows, bits = self._index.knnSearch(strings.copy(), min(count, self._count), params={"checks": 128})
+        return list(zip(map(int, bits.flat), map(int, rows.flat), strict=True))
 
 
-def _generic_correlations(clusters: np.ndarray, compare: Compare, run: Run) -> np.ndarray:
-    """Returns, for each image in a cluster, the correlation that the cluster would have with no own detail.
+def _copies(query: Query, known: _Index, own: int | None) -> list[int]:
+    """Lists the rows that show the query's part, other than its `own`."""
+    distance = cache(lambda row: query.compare(known.signatures[row], known.descriptions[row]))
+    rows = known.candidates(query, own)
+    smallness = min(1, THUMBNAIL_SIDE**2 / query.summary.pixels) if query.can_align else 0
+    limit = GRATING if query.is_grating else COPY + smallness * NOISE
+    is_blank = not query.summary.thumbnail.any()
+    if is_blank or all(distance(row).overall > limit for row in rows[: CANDIDATES // 2]):
+        return []
 
-    Flawless parts under a fixed camera are more like each other than like any flawed one, yet are no copies:
-    they show the bare scene. With d = 1 - correlation, a member m and outsiders x and y, the detail that is
-    m's own is d(m, x) + d(m, y) - d(x, y). That is d(x, y) for a part like the others. For the bare scene it
-    would be 0, but the outsiders' flaws resemble each other, so half of the nearer one's d is discounted.
-    """
-    _, firsts, sizes = np.unique(clusters, return_index=True, return_counts=True)
-    spread = np.random.default_rng(0).permutation(firsts)[: OUTSIDERS + 1].tolist()
-    distance = cache(lambda first, second: 1 - compare(first, second)[0])
+    # A few copies stand out from the candidate that follows them.
+    rows.sort(key=distance)
+    near = [row for row in rows if distance(row).overall < limit]
+    gaps = [_far(distance(a).trimmed) < distance(b).trimmed for a, b in zip(near, rows[1:], strict=False)]
+    few = gaps.index(True) + 1 if any(gaps) else 0
+    # Many copies fill the candidates, as the parts of one product do. But they differ by noise alone.
+    repeat = 0 if query.is_grating else REPEAT + smallness * min(2 * query.noise(), NOISE)
+    found = near[:few] + [row for row in near[few:] if distance(row).overall < repeat]
+    # Either kind must also stand out from the data as a whole, unless that is all one scene.
+    scene = median(distance(row).trimmed for row in known.strangers(query, own)) if found else 0
+    return [row for row in found if _far(distance(row).overall) < scene]
 
-    def generic(member: int) -> float:
-        outsiders = [row for row in spread if row != member][:OUTSIDERS]
-        own = []
-        for x, y in combinations(outsiders, 2):
-            nearer, farther = sorted((distance(member, x), distance(member, y)))
-            own.append(nearer / 2 + farther - distance(x, y))
-        return 1 - float(np.median(own)) if own else 0.0
 
-    found = np.zeros(len(firsts))
-    found[sizes > 1] = list(run.map(generic, firsts[sizes > 1].tolist()))
-    return found[clusters]
+def _far(distance: float) -> float:
+    """Returns how far other parts must be, for an image at this distance to be a copy."""
+    return RATIO * (distance + RESAMPLING)

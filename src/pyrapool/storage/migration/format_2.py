@@ -7,4 +7,21 @@ import numpy as np
 
 def from_format_2(model: dict[str, Any], tensors: dict[str, np.ndarray]) -> dict[str, Any]:
     """Returns the record `model`, given format 2's. Tensors that it has to compute are added to `tensors`."""
+    _ledgers(model, tensors)
     return model
+
+
+def _ledgers(model: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
+    """Descriptions need the pixels, so the old images get none, and are known by their signatures alone."""
+    for key in ("ledger", "unlabelled"):
+        if ledger := model[key]:
+            del ledger["spectra"], ledger["backgrounds"]
+            count = len(tensors[ledger["fingerprints"]["tensor"]])
+            blanks: dict[str, np.ndarray] = {
+                "descriptions": np.zeros((count, 0), np.uint8),
+                "originals": np.zeros(count, np.uint64),
+                "appearances": np.full((count, 3), np.nan, np.float32),
+            }
+            for field, blank in blanks.items():
+                if ledger.get(field) is None:
+                    tensors[f"{key}.{field}"], ledger[field] = blank, {"tensor": f"{key}.{field}"}

@@ -154,10 +154,9 @@ class Ledger(FileRecord):
     signs: IntegerMatrix
     groups: Integers
     group_names: Integers
-    originals: Integers | None
-    spectra: IntegerMatrix | None
-    backgrounds: Vector | None
-    appearances: Matrix | None
+    originals: Integers
+    descriptions: IntegerMatrix
+    appearances: Matrix
 
 
 class DriftReference(FileRecord):
