@@ -79,9 +79,10 @@ class Training:
         self._require_better_than_chance(rows)
         return self.held_out["logits"].numpy() if len(held_rows) else None
 
-    def describe(self) -> dict[str, int | str]:
-        """What the automatic settings came to."""
-        facts: dict[str, int | str] = {"epochs": len(self.history.losses), "batch": self.batch}
+    def describe(self) -> dict[str, float | str]:
+        """Says what the automatic settings came to, and how far the training loss had fallen."""
+        facts: dict[str, float | str] = {"epochs": len(self.history.losses), "batch": self.batch}
+        facts["training_loss"] = float(f"{self.history.losses[-1]:.2g}")
         if self.history.validation:
             facts["best_validated_epoch"] = int(np.argmin(self.history.validation)) + 1
         return facts | {"augmentation": describe_augmentation(self.settings)}
