@@ -15,6 +15,7 @@ from pyrapool.nn.description import Description
 LUMA = (0.299, 0.587, 0.114)
 # A quarter of an 8-bit step: a flatter image is not stretched any further.
 MIN_DEVIATION = 1e-3
+STRIP_ROWS = 256
 
 
 class Framed(NamedTuple):
@@ -52,11 +53,17 @@ class Framing:
         window = self.window(torch.tensor(image.shape[:2]), torch.tensor(region), description)
         (top, left), (bottom, right), (height, width) = (pair.tolist() for pair in window)
         inside = _grey_if_colourless(image[max(top, 0) : bottom, max(left, 0) : right])
-        real, level = self.normalise(torch.from_numpy(inside.astype(np.float32)), description.channels)
-        del image, inside  # This routine then holds a very large image no more than twice.
+        # The view is the only copy that is made of a very large image: it is filled and normalised in place.
+        channels = min(inside.shape[2], description.channels)
+        pixels = torch.empty(bottom - top, right - left, channels, dtype=torch.float32)
         y, x = max(-top, 0), max(-left, 0)
-        pixels = level.repeat(bottom - top, right - left, 1)
-        pixels[y : y + real.shape[0], x : x + real.shape[1]] = real
+        below, beside = y + inside.shape[0], x + inside.shape[1]
+        real = pixels[y:below, x:beside]
+        for row in range(0, len(inside), STRIP_ROWS):
+            strip = torch.from_numpy(inside[row : row + STRIP_ROWS].astype(np.float32))
+            real[row : row + STRIP_ROWS] = _in_channels(strip, channels)
+        _, level = self.normalise(real, channels)
+        pixels[:y] = pixels[below:] = pixels[:, :x] = pixels[:, beside:] = level
         if shrunk:
             pixels = resize(pixels.permute(2, 0, 1), height, width).permute(1, 2, 0)
         return Framed(pixels.numpy(), Region(left, top, right, bottom), shrunk)
@@ -73,10 +80,8 @@ class Framing:
         Returns:
             The H x W x C pixels, and their mean in each channel, with which the view is padded.
         """
-        if pixels.shape[2] > channels:
-            pixels = (pixels @ pixels.new_tensor(LUMA))[:, :, None]
         low, high = self.intensity
-        pixels = pixels.sub_(low).div_(high - low)
+        pixels = _in_channels(pixels, channels).sub_(low).div_(high - low)
         # Means are taken row by row, since one long sum in single precision drifts.
         if self.each_picture:
             pixels = pixels.sub_(pixels.mean(1).mean())
@@ -109,6 +114,11 @@ class Framing:
         whole = torch.maximum(real, _scaled(lengths, longest, shown))
         first = first - (whole - real) // 2
         return first, first + whole, lengths
+
+
+def _in_channels(pixels: Tensor, channels: int) -> Tensor:
+    """Gives the luminance of H x W x 3 pixels if only one channel is wanted, and otherwise the pixels."""
+    return (pixels @ pixels.new_tensor(LUMA))[:, :, None] if pixels.shape[2] > channels else pixels
 
 
 def _scaled(lengths: Tensor, numerator: Tensor, denominator: Tensor) -> Tensor:
