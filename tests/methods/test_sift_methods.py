@@ -5,7 +5,7 @@ from pyrapool import Classifier, load
 from pyrapool.core.cells import Grid
 from pyrapool.core.errors import TrainingError
 from pyrapool.core.run import Notice
-from pyrapool.methods import spm
+from pyrapool.methods import mlcw, spm
 from pyrapool.methods.spm import level_weights
 from pyrapool.solvers import heads
 
@@ -78,10 +78,26 @@ def test_classes_that_differ_only_in_colour(stripes):
     assert Classifier("mlcw", words=32).fit(tinted[:8], [0, 1] * 4).predict(tinted[8:]).tolist() == [0, 1] * 4
 
 
-def test_the_estimate_is_at_chance_on_random_labels(stripes):
-    images, _ = stripes(150, classes=("down",))
-    labels = np.random.default_rng(0).permutation(150) % 3
-    assert Classifier("mlcw", words=128).fit(images, labels).estimate_ == pytest.approx(1 / 3, abs=0.1)
+@pytest.mark.parametrize("kernel_rows", [4096, 100], ids=["on kernels", "streamed"])
+def test_the_estimate_is_at_chance_on_random_labels(kernel_rows, stripes, monkeypatch):
+    # The standard error is 0.03. Without nested cross-fitting, the supervised block scores about 0.45.
+    monkeypatch.setattr(heads, "KERNEL_ROWS", kernel_rows)
+    images, _ = stripes(240, classes=("down",))
+    labels = np.random.default_rng(0).permutation(240) % 3
+    classifier = Classifier("mlcw", words=128, sizes=16, grids="1x1", combine="supervised", c=10)
+    assert classifier.fit(images, labels).estimate_ == pytest.approx(1 / 3, abs=0.07)
+
+
+def test_many_images_are_validated_on_only_enough_folds(stripes, monkeypatch):
+    monkeypatch.setattr(mlcw, "VALIDATED_IMAGES", 10)
+    validated, pairs = mlcw._nested_folds(np.array([-1, *range(5)] * 6))
+    assert validated == [0, 1]
+    assert sorted(map(sorted, pairs)) == [[0, 1], [0, 2], [0, 3], [0, 4], [1, 2], [1, 3], [1, 4]]
+    assert Classifier("mlcw", words=16).fit(*stripes(10)).estimate_ == 1
+
+
+def test_two_images_a_class_give_an_estimate(stripes):
+    assert Classifier("mlcw", words=16).fit(*stripes(2)).estimate_ == 1
 
 
 def test_a_class_of_one_image_is_learned_with_a_notice(stripes):

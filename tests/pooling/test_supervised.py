@@ -63,11 +63,12 @@ def test_background_cells_weigh_nothing_however_uneven_the_classes(fit, own):
 
 @pytest.mark.parametrize("fit", [fit_rls, fit_svm])
 def test_a_folds_pooler_knows_nothing_of_that_folds_labels(fit):
-    labels, folds = np.arange(20) % 2, np.arange(20) // 10
+    labels, folds, pair = np.arange(30) % 2, np.arange(30) // 10, frozenset((1, 2))
     pooled, grid = images(labels)
     honest, swapped = (
-        fit(Cells(pooled.__getitem__, Targets.from_indices(given), grid, 1), folds, Run())
-        for given in (labels, labels ^ folds)
+        fit(Cells(pooled.__getitem__, Targets.from_indices(given), grid, 1), folds, Run(), pairs=[pair])
+        for given in (labels, labels ^ (folds == 1))
     )
-    assert np.allclose(honest[1].weights, swapped[1].weights, atol=1e-5)
+    for left_out in (1, pair):
+        assert np.allclose(honest[left_out].weights, swapped[left_out].weights, atol=1e-5)
     assert not np.allclose(honest[0].weights, swapped[0].weights, atol=0.1)

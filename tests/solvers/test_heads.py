@@ -2,12 +2,15 @@ from functools import partial
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sklearn.svm import SVC, LinearSVC
 
 from pyrapool.core.run import Run
 from pyrapool.core.targets import Targets
 from pyrapool.solvers import heads, streamed_svm
 from pyrapool.solvers.heads import fit_intersection_head, fit_linear_head
+from pyrapool.solvers.quality import held_out_loss
 
 LABELS = np.repeat([0, 1, 2], [30, 20, 10])
 TARGETS, FOLDS = Targets.from_indices(LABELS), np.arange(60) % 5
@@ -62,11 +65,57 @@ def test_the_streamed_head_comes_close_to_liblinear(fold_bytes, monkeypatch):
 
 
 def test_the_mkl_head_keeps_the_signal_alone():
-    head, held_out = fit_linear_head(BLOCKS, TARGETS, FOLDS, Run(), [10.0], mkl_shrinkage=0)
+    head, held_out = fit_linear_head(BLOCKS, TARGETS, FOLDS, Run(), [10.0], "mkl")
     assert not head.mix["noise"].any()
     assert not head.weights["noise"].any()
     assert (head.scores(BLOCKS).argmax(axis=1) == LABELS).all()
     assert (held_out.argmax(axis=1) == LABELS).mean() > 0.95
+
+
+def unit_rows(rows):
+    return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+
+
+def memorising_and_useful():
+    """Long random vectors, which separate any labels; and short, faint ones that are mostly right."""
+    random = np.random.default_rng(1)
+    useful = 2 + np.eye(3)[LABELS] + random.normal(0, 0.4, (60, 3))
+    return {"memorising": unit_rows(random.normal(size=(60, 100))), "useful": unit_rows(useful)}
+
+
+def test_held_out_loss_prefers_the_useful_kernel_where_the_margin_prefers_the_memorising_one():
+    by_margin, by_loss = (
+        fit_linear_head(memorising_and_useful(), TARGETS, FOLDS, Run(), [10.0], combine)[0].kernel_weights()
+        for combine in ("mkl", "held-out")
+    )
+    assert by_margin["useful"] < 0.5 < by_loss["useful"]
+
+
+@pytest.mark.parametrize(("shrinkage", "weight"), [(0, 1), (0.6, 0.7), (1, 0.5)])
+def test_shrinkage_limits_the_weights_that_are_tried(shrinkage, weight):
+    head, _ = fit_linear_head(memorising_and_useful(), TARGETS, FOLDS, Run(), [10.0], "held-out", shrinkage)
+    assert head.kernel_weights()["useful"] == pytest.approx(weight)
+
+
+@settings(max_examples=10)
+@given(st.tuples(*[st.sampled_from([0, 0.5, 3])] * 2), st.booleans(), st.integers(0, 99))
+def test_the_chosen_weights_validate_no_worse_than_either_block_alone(gaps, multilabel, seed):
+    random, targets = np.random.default_rng(seed), Targets(TARGETS.signs, multilabel)
+    blocks = {
+        name: unit_rows(gap * np.eye(3, length)[LABELS] + random.normal(size=(60, length)))
+        for name, gap, length in zip(("short", "long"), gaps, (4, 40), strict=True)
+    }
+
+    def loss(blocks, combine="concatenate"):
+        _, held_out = fit_linear_head(blocks, targets, FOLDS, Run(threads=1), [1.0, 10.0], combine)
+        return held_out_loss(targets, held_out)
+
+    assert loss(blocks, "held-out") <= min(loss({name: blocks[name]}) for name in blocks) + heads.TIE
+
+
+def test_without_folds_the_weights_are_equal_and_c_is_10():
+    head, _ = fit_linear_head(BLOCKS, TARGETS, np.full(60, -1), Run(), combine="held-out")
+    assert (head.kernel_weights(), head.c) == ({"signal": 0.5, "noise": 0.5}, 10)
 
 
 def test_cross_validation_finds_the_strength_that_faint_evidence_needs():
@@ -79,7 +128,7 @@ def test_cross_validation_finds_the_strength_that_faint_evidence_needs():
 
 
 @pytest.mark.parametrize(
-    "fit", [fit_linear_head, fit_intersection_head, partial(fit_linear_head, mkl_shrinkage=0)]
+    "fit", [fit_linear_head, fit_intersection_head, partial(fit_linear_head, combine="mkl")]
 )
 def test_an_ignored_sample_has_no_say(fit):
     signs = TARGETS.signs.copy()

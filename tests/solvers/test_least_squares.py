@@ -20,12 +20,12 @@ def test_by_hand():
 
 
 @given(st.integers(0, 100), st.sampled_from([0.01, 1]))
-def test_a_fold_taken_by_subtraction_equals_ridge_on_the_rest(seed, ridge):
+def test_the_sum_of_two_folds_equals_ridge_on_both(seed, ridge):
     random = np.random.default_rng(seed)
     rows = random.random((60, 12)) * (random.random((60, 12)) < 0.4)
     targets, weights = random.random((60, 3)), random.uniform(0.2, 2, 60)
     fold, rest = (moments(rows[part], targets[part], weights[part]) for part in (slice(20), slice(20, None)))
-    found, bias = solve_ridge(fold + rest - fold, ridge)
-    plain = Ridge(ridge * (weights[20:] @ rows[20:] ** 2).mean()).fit(rows[20:], targets[20:], weights[20:])
+    found, bias = solve_ridge(fold + rest, ridge)
+    plain = Ridge(ridge * (weights @ rows**2).mean()).fit(rows, targets, weights)
     assert np.allclose(found, plain.coef_.T, atol=1e-4)
     assert np.allclose(bias, plain.intercept_, atol=1e-4)

@@ -1,9 +1,9 @@
-"""One-vs-all heads, balanced over classes, with C chosen by cross-validation."""
+"""One-vs-all heads, balanced over classes, with C and the kernel weights chosen by cross-validation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,11 +19,17 @@ from pyrapool.solvers.kernels import (
     reader,
 )
 from pyrapool.solvers.mkl import solve_mkl
-from pyrapool.solvers.quality import mean_quality
+from pyrapool.solvers.quality import held_out_loss
 from pyrapool.solvers.streamed_svm import solve_streamed
 from pyrapool.solvers.svm import Solution, solve_svm
 
+Combination: TypeAlias = Literal["concatenate", "held-out", "mkl"]
+
 STRENGTHS = (0.1, 1.0, 10.0, 100.0, 1000.0)
+# The kernel weights that are tried lie these shares of the way from equal weights to each kernel alone.
+LEANS = (0.5, 0.8, 1.0)
+# A held-out loss must be lower by more than this, in nats an image, to count as lower: the solver is inexact.
+TIE = 1e-3
 # Past the first number of samples, a linear head is streamed, with C and the mix chosen on the second.
 KERNEL_ROWS, TUNING_ROWS = 4096, 2048
 # A streamed head holds weights for each fold that it validates on: all, if they fit in this, or else one.
@@ -103,35 +109,64 @@ class Machines:
     held_out: np.ndarray
 
 
+class Split(NamedTuple):
+    """One fold: a mask of the samples that it holds out, and the kernels on which it is validated."""
+
+    held: np.ndarray
+    kernels: np.ndarray
+
+
 def fit_linear_head(
     blocks: Mapping[str, Vectors],
     targets: Targets,
     folds: np.ndarray,
     run: Run,
     strengths: Sequence[float] = STRENGTHS,
-    mkl_shrinkage: float | None = None,
+    combine: Combination = "concatenate",
+    shrinkage: float = 0.0,
+    relearned: Mapping[int, Mapping[str, Vectors]] | None = None,
 ) -> tuple[LinearHead, np.ndarray]:
-    """Fits a one-vs-all linear SVM on the concatenated blocks, with C chosen by cross-validation.
+    """Fits a one-vs-all linear SVM on the blocks, with C chosen by held-out loss.
+
+    Each class's problem has the kernel sum_k d_k K_k, where K_k is block k's linear kernel and the weights d
+    add up to one. Up to `KERNEL_ROWS` samples it is solved exactly on the kernel matrices. Past that, C and
+    d are chosen on `TUNING_ROWS` samples, and `solve_streamed` then learns from all of them.
 
     Args:
         blocks: by name, samples x features: dense, sparse or on disk.
         targets: the classes of each sample.
         folds: the fold of each sample, from 0; -1 for one that is always trained on.
         strengths: the values of C to choose from.
-        mkl_shrinkage: if given, each block's kernel has a weight that is learned per class, and then moved
-            this share of the way back to equal.
+        combine: how d is set. With "concatenate" it is equal. With "held-out" it is chosen together with C,
+            from candidates that include each block alone. With "mkl", `solve_mkl` learns it for each class.
+        shrinkage: the share of the way by which d is moved back to equal.
+        relearned: for blocks that were themselves learned from the labels: by fold, those blocks as learned
+            without that fold. They take the others' place while that fold is held out.
 
     Returns:
         The head, and samples x classes out-of-fold scores, which are NaN for a sample never held out.
     """
     streamed = len(folds) > KERNEL_ROWS
     rows = targets.rarest_first(run.random("tuning"))[:TUNING_ROWS] if streamed else np.arange(len(folds))
-    kernels = np.empty((len(blocks), len(rows), len(rows)), np.float32)
-    for matrix, (name, block) in zip(kernels, blocks.items(), strict=True):
-        matrix[:] = linear_kernel(block, run, f"Comparing {name} vectors", rows)
-    machines = fit_machines(kernels, targets.rows(rows), folds[rows], run, strengths, mkl_shrinkage)
+    held, relearned = _held(folds), relearned or {}
+
+    def compare(name: str, block: Vectors) -> np.ndarray:
+        return linear_kernel(block, run, f"Comparing {name} vectors", rows)
+
+    kernels = np.stack([compare(name, block) for name, block in blocks.items()])
+    splits = []
+    for fold, mask in held.items():
+        splits.append(Split(mask[rows], kernels.copy() if fold in relearned else kernels))
+        for name, block in relearned.get(fold, {}).items():
+            splits[-1].kernels[list(blocks).index(name)] = compare(name, block)
+    machines = fit_machines(kernels, targets.rows(rows), splits, run, strengths, combine, shrinkage)
     if streamed:
-        return _fit_streamed(blocks, targets, folds, machines, run)
+        shared = [mask for fold, mask in held.items() if fold not in relearned]
+        head, held_out = _fit_streamed(blocks, targets, shared, machines, run)
+        for fold, own in relearned.items():
+            _, scores = _fit_streamed({**blocks, **own}, targets, [held[fold]], machines, run)
+            held_out[held[fold]] = scores[held[fold]]
+        return head, held_out
     mix = dict(zip(blocks, machines.mix, strict=True))
     weights = {
         name: primal_weights(block, machines.coefficients * mix[name], run) for name, block in blocks.items()
@@ -140,10 +175,10 @@ def fit_linear_head(
 
 
 def _fit_streamed(
-    blocks: Mapping[str, Vectors], targets: Targets, folds: np.ndarray, tuned: Machines, run: Run
+    blocks: Mapping[str, Vectors], targets: Targets, held: list[np.ndarray], tuned: Machines, run: Run
 ) -> tuple[LinearHead, np.ndarray]:
     """The model's machines and those of the folds are fitted side by side, in the same passes."""
-    classes, held = targets.signs.shape[1], [folds == fold for fold in np.unique(folds[folds >= 0])]
+    classes = targets.signs.shape[1]
     size = 4 * classes * sum(block.shape[1] for block in blocks.values())
     held = held if size * len(held) <= FOLD_BYTES else held[:1]
     costs = tuned.c * targets.weights()
@@ -170,7 +205,10 @@ def fit_intersection_head(
 ) -> tuple[IntersectionHead, np.ndarray]:
     """Fits an SVM with the histogram intersection kernel; otherwise it is as `fit_linear_head`."""
     histograms = _joined(blocks)
-    machines = fit_machines(intersection_kernel(histograms, run)[None], targets, folds, run, strengths)
+    kernels = intersection_kernel(histograms, run)[None]
+    machines = fit_machines(
+        kernels, targets, [Split(rows, kernels) for rows in _held(folds).values()], run, strengths
+    )
     used = machines.coefficients.any(axis=1)
     head = IntersectionHead(histograms[used], machines.coefficients[used], machines.bias, machines.c)
     return head, machines.held_out
@@ -179,44 +217,30 @@ def fit_intersection_head(
 def fit_machines(
     kernels: np.ndarray,
     targets: Targets,
-    folds: np.ndarray,
+    splits: Sequence[Split],
     run: Run,
     strengths: Sequence[float] = STRENGTHS,
-    mkl_shrinkage: float | None = None,
+    combine: Combination = "concatenate",
+    shrinkage: float = 0.0,
 ) -> Machines:
-    """Chooses C on the folds with equal kernel weights, then fits each class at that C.
+    """Chooses C and the kernel weights on the splits, and then fits each class with them.
 
     Args:
         kernels: kernels x samples x samples, float32.
-        targets, folds, strengths, mkl_shrinkage: as for `fit_linear_head`.
+        targets, strengths, combine, shrinkage: as for `fit_linear_head`.
     """
-    strengths = sorted(strengths)
     signs, weights = targets.signs.T.astype(np.float64), targets.weights().T
-    held = [folds == fold for fold in np.unique(folds[folds >= 0])]
-    mkl = mkl_shrinkage is not None
-    solve = solve_svm if mkl_shrinkage is None else partial(solve_mkl, shrinkage=mkl_shrinkage)
-
-    def cross_validate(column: int) -> np.ndarray:
-        scores = np.full((len(strengths), len(folds)), np.nan)
-        for rows in held:
-            solution = None
-            for row, c in zip(scores, strengths, strict=True):
-                solution = solve_svm(kernels, signs[column], c * weights[column] * ~rows, start=solution)
-                row[rows] = solution.scores[rows]
-        return scores
-
-    trials = np.stack(list(run.map(cross_validate, range(len(signs)), "Choosing regularisation")), axis=-1)
-    # Among equally good strengths, and when nothing can be held out, the one nearest 10 is the safest.
-    chosen = max(
-        range(len(strengths)),
-        key=lambda i: (mean_quality(targets, trials[i]) or 0, -abs(np.log10(strengths[i] / 10))),
-    )
-    c, held_out = strengths[chosen], trials[chosen]
+    equal = np.full(len(kernels), 1 / len(kernels))
+    leans = (1 - shrinkage) * np.array(LEANS if combine == "held-out" else ())
+    mixes = [equal, *((1 - lean) * equal + lean * alone for lean in leans for alone in np.eye(len(kernels)))]
+    mix, c, held_out = _cross_validate(targets, splits, mixes, sorted(strengths), run)
+    mkl = combine == "mkl"
+    solve = partial(solve_mkl, shrinkage=shrinkage) if mkl else partial(solve_svm, mix=mix)
 
     def fit(column: int) -> Solution:
         costs = c * weights[column]
-        for rows in held if mkl else ():
-            held_out[rows, column] = solve(kernels, signs[column], costs * ~rows).scores[rows]
+        for rows, own in splits if mkl else ():
+            held_out[rows, column] = solve(own, signs[column], costs * ~rows).scores[rows]
         return solve(kernels, signs[column], costs)
 
     solutions = list(run.map(fit, range(len(signs)), "Weighing kernels" if mkl else "Fitting classes"))
@@ -227,6 +251,39 @@ def fit_machines(
         float(c),
         held_out,
     )
+
+
+def _cross_validate(
+    targets: Targets, splits: Sequence[Split], mixes: list[np.ndarray], strengths: list[float], run: Run
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Returns the kernel weights and the C of the lowest held-out loss, and their out-of-fold scores.
+
+    The strengths ascend, so that each solution can start the next. In a tie, and when nothing is held out,
+    the earliest mix wins, with the C that is nearest 10.
+    """
+    signs, weights = targets.signs.T.astype(np.float64), targets.weights().T
+
+    def score(mix: np.ndarray, column: int) -> np.ndarray:
+        scores = np.full((len(strengths), signs.shape[1]), np.nan)
+        for rows, kernels in splits:
+            solution = None
+            for row, c in zip(scores, strengths, strict=True):
+                solution = solve_svm(kernels, signs[column], c * weights[column] * ~rows, mix, solution)
+                row[rows] = solution.scores[rows]
+        return scores
+
+    lowest = np.inf
+    for number, mix in enumerate(mixes, 1):
+        title = f"Trying kernel weights {number} of {len(mixes)}" if number > 1 else "Choosing regularisation"
+        trials = np.stack(list(run.map(partial(score, mix), range(len(signs)), title)), axis=-1)
+        for i in np.argsort(np.abs(np.log10(strengths) - 1), kind="stable"):
+            if (loss := held_out_loss(targets, trials[i])) < lowest - TIE:
+                lowest, best = loss, (mix, strengths[i], trials[i])
+    return best
+
+
+def _held(folds: np.ndarray) -> dict[int, np.ndarray]:
+    return {fold: folds == fold for fold in np.unique(folds[folds >= 0]).tolist()}
 
 
 def _joined(blocks: Mapping[str, Vectors]) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""Regularised least squares on very many sparse rows, from sums that add and subtract."""
+"""Regularised least squares on very many sparse rows, from sums that add up."""
 
 from dataclasses import dataclass
-from operator import add, sub
+from operator import add
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -14,7 +14,7 @@ from pyrapool.core.jit import kernel
 class Moments:
     """The weighted sums over rows x and targets y that least squares needs, whatever the number of classes.
 
-    Those of all rows, less those of one fold, are those of the other folds.
+    Those of several folds are the sum of each fold's own.
     """
 
     xx: np.ndarray  # the upper triangle only
@@ -41,9 +41,6 @@ class Moments:
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(*map(add, vars(self).values(), vars(other).values()))
-
-    def __sub__(self, other: "Moments") -> "Moments":
-        return Moments(*map(sub, vars(self).values(), vars(other).values()))
 
 
 def solve_ridge(moments: Moments, ridge: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,13 @@
-"""The single figure by which settings are chosen and models are compared."""
+"""The loss by which a head's settings are chosen, and the figures by which models are compared."""
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
 
 from pyrapool.core.targets import Targets
+
+# The range of the logarithm of the inverse temperature. A weakly regularised SVM's scores span about 1.
+LOG_SCALES = (-5, 8)
 
 
 def average_precision(signs: np.ndarray, scores: np.ndarray, eleven_points: bool = False) -> float:
@@ -37,6 +42,36 @@ def mean_quality(targets: Targets, scores: np.ndarray) -> float | None:
     scored = ~np.isnan(scores).any(axis=1)
     qualities = class_quality(targets.rows(scored), scores[scored])
     return None if np.isnan(qualities).all() else float(np.nanmean(qualities))
+
+
+def held_out_loss(targets: Targets, scores: np.ndarray) -> float:
+    """Gives the mean cross-entropy, in nats, of N x K out-of-fold scores at their best temperature.
+
+    On few images, accuracy moves in steps of a whole image, and choosing by it follows noise. This loss also
+    sees how narrowly each image was right or wrong. Labels are softened as Platt's are, so that perfect
+    scores still have a best temperature. Single-label, classes count equally. Rows of NaN are left out, and
+    with no others the loss is 0.
+    """
+    scored = ~np.isnan(scores).any(axis=1)
+    if not scored.any():
+        return 0.0
+    targets, scores = targets.rows(scored), scores[scored]
+    doubt = 1 / (len(scores) + 2)
+    if targets.multilabel:
+        weights, absent = np.abs(targets.signs), doubt
+    else:
+        weights, absent = targets.weights(), doubt / (scores.shape[1] - 1)
+    wanted = np.where(targets.signs > 0, 1 - doubt, absent)
+
+    def loss(log_scale: float) -> float:
+        logits = np.exp(log_scale) * scores
+        if targets.multilabel:
+            terms = np.logaddexp(0, logits) - wanted * logits
+        else:
+            terms = -wanted * log_softmax(logits, axis=1)
+        return float((weights * terms).sum() / len(scores))
+
+    return float(minimize_scalar(loss, bounds=LOG_SCALES, options={"xatol": 0.01}).fun)
 
 
 def wilson(share: float, count: float, z: float = 1.96) -> tuple[float, float]:
