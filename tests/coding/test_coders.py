@@ -45,7 +45,8 @@ def test_llc_equals_the_plain_version(neighbours):
     words, descriptors = unit_rows(200, 128, 0), unit_rows(40, 128, 1)
     for descriptor, code in zip(descriptors, LLC(words, neighbours).code(descriptors).toarray(), strict=True):
         nearest = np.linalg.norm(words - descriptor, axis=1).argsort()[:neighbours]
-        scatter = (words[nearest] - descriptor) @ (words[nearest] - descriptor).T
+        offsets = words[nearest].astype(float) - descriptor
+        scatter = offsets @ offsets.T
         weights = np.linalg.solve(
             scatter + 1e-4 * np.trace(scatter) * np.eye(neighbours), np.ones(neighbours)
         )
@@ -86,6 +87,7 @@ def test_sparse_coding_reaches_the_lasso_optimum(sparsity, positive, seed):
     expected = lasso.fit(words.T.astype(float), descriptors.T.astype(float)).coef_
 
     def objective(codes):
+        codes = codes.astype(float)
         return np.square(descriptors - codes @ words).sum(axis=1) + sparsity * np.abs(codes).sum(axis=1)
 
     codes = SparseCoder(words, sparsity, positive).code(descriptors).toarray()

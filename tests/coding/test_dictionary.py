@@ -15,7 +15,8 @@ def test_kmeans_by_hand():
 
 def test_kmeans_takes_lloyds_steps():
     points = np.random.default_rng(0).random((600, 5), np.float32)
-    plain = KMeans(12, init=kmeans_dictionary(points, 12, Run(), rounds=0), max_iter=4, tol=0).fit(points)
+    first = kmeans_dictionary(points, 12, Run(), rounds=0)
+    plain = KMeans(12, init=first, max_iter=4, tol=0).fit(points.astype(float))
     assert np.allclose(kmeans_dictionary(points, 12, Run(), rounds=4), plain.cluster_centers_, atol=1e-5)
 
 

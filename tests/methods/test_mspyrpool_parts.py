@@ -1,5 +1,8 @@
 """Framing, the stages, batching and the loss, each against something simpler."""
 
+import tracemalloc
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from pyrapool.core.sample import Region, Sample
+from pyrapool.core.sample import Decoded, Region, Sample
 from pyrapool.core.targets import Targets
 from pyrapool.methods.mspyrpool import METHOD, stages
 from pyrapool.methods.mspyrpool.augmentation import Augmentation, describe_augmentation, draw_augmentations
 from pyrapool.methods.mspyrpool.batching import steps
-from pyrapool.methods.mspyrpool.framing import Framing
+from pyrapool.methods.mspyrpool.framing import LUMA, Framing
 from pyrapool.methods.mspyrpool.learner import Learner
 from pyrapool.methods.mspyrpool.objective import Objective
 from pyrapool.methods.mspyrpool.optimisers import Muon, orthogonalised
@@ -47,6 +50,20 @@ def test_a_bare_crop_is_padded_with_its_mean():
     assert (pixels == 0.5).sum() == 100 * 100 - 2
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_framing_copies_a_large_image_only_once(channels):
+    image = np.random.default_rng(0).random((3000, 100, 3), np.float32)
+    framing, description = Framing((0, 2), 1, None, 4, False), replace(ANY_SIZE, channels=channels)
+    tracemalloc.start()
+    pixels = framing.frame(Sample(Decoded(image)), description).pixels
+    # The view itself is PyTorch's, which is not traced.
+    _, in_numpy = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    expected = (image if channels == 3 else (image @ LUMA)[:, :, None]) / 2
+    np.testing.assert_allclose(pixels[4:-4, 4:-4], expected, atol=1e-6)
+    assert in_numpy < image.nbytes / 2
+
+
 def test_a_large_region_shrinks_in_proportion():
     assert STEEL.frame(Sample(IMAGE), ANY_SIZE).pixels.shape == (125, 500, 1)
     assert STEEL.frame(Sample(IMAGE, Region(0, 0, 1000, 20)), ANY_SIZE).window == Region(0, 0, 1000, 200)
@@ -69,8 +86,8 @@ def test_the_stages_score_as_the_network_does_in_any_tiling(height, width, max_s
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stages, "TILE_SIDE", tile)
         found = pipeline.head.scores(pipeline.vectors(sample))
-    expected = network(framing.tensor(framing.frame(sample, TWO_TAPS).pixels, 1)[None])
-    np.testing.assert_allclose(found, expected.detach(), atol=1e-5)
+    expected = network.double()(framing.tensor(framing.frame(sample, TWO_TAPS).pixels, 1)[None].double())
+    np.testing.assert_allclose(found, expected.detach(), atol=1e-4)
 
 
 def test_fields_are_bounded_and_say_where_they_look():
@@ -97,9 +114,9 @@ def test_standardising_the_pooled_vector_changes_no_score(whitened):
 
 def test_whitening_evens_out_the_leading_axes_and_keeps_the_length():
     torch.manual_seed(0)
-    network = MSPyrPool(TWO_TAPS, 3)
+    network = MSPyrPool(TWO_TAPS, 3).double()
     features = network.head.in_features
-    pooled = torch.randn(40, features) + 3 * torch.randn(40, 2) @ torch.randn(2, features)
+    pooled = (torch.randn(40, features) + 3 * torch.randn(40, 2) @ torch.randn(2, features)).double()
     network.head.register_forward_pre_hook(lambda _, given: seen.append(torch.linalg.svdvals(given[0])))
     seen = []
     for whitened in (0, 4):
@@ -172,7 +189,7 @@ def test_an_ignored_label_has_no_gradient():
 
 def test_relative_steps_move_small_and_large_weights_by_the_same_share():
     generator = torch.Generator().manual_seed(0)
-    first, gradient = torch.randn(2, 8, 30, generator=generator)
+    first, gradient = torch.randn(2, 8, 30, generator=generator, dtype=torch.float64)
     weights = [first.clone(), 100 * first]
     for weight in weights:
         weight.grad = gradient

@@ -89,11 +89,11 @@ def test_mistakes_are_named():
 
 
 def backbone():
-    return nn.Sequential(nn.Conv2d(1, 2, 1), nn.ReLU(inplace=True), nn.Sequential(nn.MaxPool2d(2)))
+    return nn.Sequential(nn.Conv2d(1, 2, 1), nn.ReLU(inplace=True), nn.Sequential(nn.MaxPool2d(2))).double()
 
 
 def test_taps_pool_the_named_layers_and_keep_nothing():
-    layers, pool, images = backbone(), PyramidPooling([1, 2], "average"), torch.randn(2, 1, 8, 6)
+    layers, pool, images = backbone(), PyramidPooling([1, 2], "average"), torch.randn(2, 1, 8, 6).double()
     taps = MultiScaleTaps(layers, {"2.0": pool, "0": pool})
     found = taps(images)
     expected = torch.cat([pool(layers(images)), pool(layers[0](images))], dim=1)
@@ -104,7 +104,7 @@ def test_taps_pool_the_named_layers_and_keep_nothing():
 
 def test_taps_leave_padding_out():
     taps = MultiScaleTaps(backbone(), {"0": PyramidPooling([2], "sum"), "2": PyramidPooling([2], "sum")})
-    images = [torch.randn(1, 4, 10), torch.randn(1, 12, 6)]
+    images = [torch.randn(1, 4, 10).double(), torch.randn(1, 12, 6).double()]
     torch.testing.assert_close(taps(*pad_batch(images)), torch.cat([taps(p[None]) for p in images]))
 
 

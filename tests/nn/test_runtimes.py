@@ -55,8 +55,9 @@ def test_one_graph_serves_every_size():
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_compiled_code_gives_the_same_values_and_gradients():
-    layer = DictionaryPyramid(MLPDict(1, 4, "tanh"), PyramidPooling([1, 2]))
-    inputs = batch((5, 6), (1, 3))
+    layer = DictionaryPyramid(MLPDict(1, 4, "tanh"), PyramidPooling([1, 2])).double()
+    images, sizes = batch((5, 6), (1, 3))
+    inputs = images.double(), sizes
     found = torch.compile(layer, fullgraph=True)(*inputs)
     assert_same_values_and_gradients(found, layer(*inputs), list(layer.parameters()))
 

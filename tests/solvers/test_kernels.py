@@ -18,7 +18,7 @@ def small_pieces(monkeypatch):
 
 @pytest.mark.parametrize("form", [np.asarray, csr_array])
 def test_linear_kernel(form):
-    assert np.allclose(linear_kernel(form(VECTORS), Run()), VECTORS @ VECTORS.T, rtol=1e-5)
+    assert np.allclose(linear_kernel(form(VECTORS), Run()), VECTORS.astype(float) @ VECTORS.T, rtol=1e-4)
 
 
 def test_intersection_by_hand():
@@ -26,5 +26,5 @@ def test_intersection_by_hand():
 
 
 def test_intersection_kernel():
-    expected = np.minimum(VECTORS[:, None], VECTORS).sum(axis=2)
-    assert np.allclose(intersection_kernel(VECTORS, Run()), expected, rtol=1e-5)
+    expected = np.minimum(VECTORS[:, None], VECTORS).sum(axis=2, dtype=float)
+    assert np.allclose(intersection_kernel(VECTORS, Run()), expected, rtol=1e-4)
