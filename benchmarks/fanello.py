@@ -1,9 +1,9 @@
 """Fanello's comparisons of pooling, on data that is at hand. An interrupted run resumes.
 
-    python -m benchmarks.fanello pooling no-pyramid off-centre clutter cells
+    python -m benchmarks.fanello pooling no-pyramid off-centre clutter cells few-labels
 
-All rows share his descriptors: SIFT of 16 pixels at step 8, LLC, and 1,024 words unless stated. The cell
-classifiers are RLS unless stated.
+But for `few-labels`, all rows share his descriptors: SIFT of 16 pixels at step 8, coded by LLC. Unless
+stated, there are 1,024 words and the cell classifiers are RLS.
 """
 
 from collections import Counter, defaultdict
@@ -14,7 +14,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import Row, Store, print_table, read, run_parts, score, settings_key, splits, summary
+from benchmarks.harness import (
+    Row,
+    Store,
+    print_table,
+    read,
+    run_parts,
+    score,
+    score_task,
+    settings_key,
+    splits,
+    summary,
+)
 from pyrapool import Classifier, Sample
 from pyrapool.core.stages import summarise
 from pyrapool.data import Dataset
@@ -31,6 +42,7 @@ def poolings(**shared: object) -> dict[str, Row]:
         "multi-way, 16 clusters": settings_key("multiway", "paper", **shared),
         "MLCW": settings_key("mlcw", "paper", combine="concatenate", **mlcw),
         "MLCW + MKL": settings_key("mlcw", "paper", **mlcw),
+        "MLCW + held-out weights": settings_key("mlcw", "paper", combine="held-out", **mlcw),
     }
 
 
@@ -47,21 +59,38 @@ def measure(store: Store, case: Row, settings: Row, *data: Dataset) -> Row:
 
 
 def compare_poolings(suite: Path, store: Store) -> None:
-    """His tables 1 and 2; also with the square root of pooled values, which is not in the paper."""
-    columns = {}
-    for power in (1, 0.5):
-        for task in ("caltech101-30", "neu-multilabel"):
-            data = splits(suite / task)[0]
-            results = [measure(store, {"task": task}, row, *data) for row in poolings(power=power).values()]
-            columns[f"`{task}`, power {power}"] = [summary([result]) for result in results]
-    print_table(["pooling", *columns], zip(poolings(), *columns.values(), strict=True))
+    """His tables 1 and 2, at his 4,096 words; Caltech has 15 training images a class."""
+    rows = poolings(words=4096)
+    rows["MLCW + MKL, SVM cells"] = rows["MLCW + MKL"] | {"cell_classifier": "svm"}
+    rows["MLCW, no pyramid"] = without_pyramid(words=4096)["MLCW, no pyramid"]
+    train, test = splits(suite / "caltech101-30")[0]
+    cases = [
+        ({"task": "caltech101-30", "size": 15}, (first_of_each_class(train, 15), test)),
+        ({"task": "neu-multilabel"}, splits(suite / "neu-multilabel")[0]),
+    ]
+    columns = [
+        [with_share([measure(store, case, row, *data)]) for row in rows.values()] for case, data in cases
+    ]
+    print_table(["pooling", "Caltech-101", "`neu-multilabel`"], zip(rows, *columns, strict=True))
+
+
+def compare_on_few_labels(suite: Path, store: Store) -> None:
+    """The default beside each of its blocks alone, on the default descriptors."""
+    rows = {
+        "pyramid alone": settings_key("llc", words=1024),
+        "supervised alone": settings_key("mlcw", words=1024, combine="supervised"),
+        "default": settings_key("mlcw", words=1024),
+    }
+    tasks = ("neu-boxes", "x-sdd", "kth-tips")
+    columns = [[with_share(score_task(store, suite / task, row)) for row in rows.values()] for task in tasks]
+    print_table(["pooling", *(f"`{task}`" for task in tasks)], zip(rows, *columns, strict=True))
 
 
 def compare_without_pyramid(suite: Path, store: Store) -> None:
     """His table 4, with 15 training images a class."""
     train, test = splits(suite / "caltech101-30")[0]
     case, part, columns = {"task": "caltech101-30", "size": 15}, first_of_each_class(train, 15), {}
-    for words in (256, 1024):
+    for words in (256, 4096):
         results = [measure(store, case, row, part, test) for row in without_pyramid(words=words).values()]
         columns[f"{words:,} words"] = [summary([result]) for result in results]
     print_table(["pooling", *columns], zip(without_pyramid(), *columns.values(), strict=True))
@@ -80,13 +109,12 @@ def compare_off_centre(suite: Path, store: Store) -> None:
                 store, {"pasted": "centred"}, settings, train_centred, test_centred, test_anywhere
             )
             second = measure(store, {"pasted": "anywhere"}, settings, train_anywhere, test_anywhere)
-            base, *moved = [*first["scores"], second["score"]]
-            rows.append([name, summary([first]), *(f"{value:.1f} ({value - base:+.1f})" for value in moved)])
+            rows.append([name, with_share([first]), f"{first['scores'][1]:.1f}", with_share([second])])
     print_table(["pooling", "all centred", "test objects anywhere", "all objects anywhere"], rows)
 
 
-def cluttered_tasks(suite: Path) -> dict[str, list[tuple[Dataset, Dataset]]]:
-    """The splits of two tasks whose class is a small object that lies anywhere in a real image."""
+def cluttered_tasks(suite: Path) -> dict[str, tuple[Dataset, Dataset]]:
+    """A split of each of two tasks whose class is a small object that lies anywhere in a real image."""
     smears = suite.parent / "data" / "bccd"
     later = [*read(smears, "val").samples, *read(smears, "test").samples]
     held = {sample.source for sample in later}
@@ -98,8 +126,8 @@ def cluttered_tasks(suite: Path) -> dict[str, list[tuple[Dataset, Dataset]]]:
         return Dataset(relabelled, False, "BCCD")
 
     return {
-        "magnetic-tile": splits(suite / "magnetic-tile"),
-        "platelets": [(by_platelets(first), by_platelets(later))],
+        "magnetic-tile": splits(suite / "magnetic-tile")[0],
+        "platelets": (by_platelets(first), by_platelets(later)),
     }
 
 
@@ -109,21 +137,18 @@ def compare_in_clutter(suite: Path, store: Store) -> None:
     rows["MLCW + MKL, SVM cells"] = rows["MLCW + MKL"] | {"cell_classifier": "svm"}
     rows |= {name: row for name, row in without_pyramid().items() if row["method"] != "multiway"}
     columns = {}
-    for task, pairs in cluttered_tasks(suite).items():
-        results = [
-            [measure(store, {"task": task, "split": k}, row, *pair) for k, pair in enumerate(pairs)]
-            for row in rows.values()
-        ]
-        columns[f"`{task}`"] = [summary(each) + supervised_share(each) for each in results]
+    for task, pair in cluttered_tasks(suite).items():
+        results = [measure(store, {"task": task, "split": 0}, row, *pair) for row in rows.values()]
+        columns[f"`{task}`"] = [with_share([result]) for result in results]
     print_table(["pooling", *columns], zip(rows, *columns.values(), strict=True))
 
 
-def supervised_share(results: list[Row]) -> str:
-    """The mean weight of the supervised kernel, in brackets, if there are two kernels."""
+def with_share(results: list[Row]) -> str:
+    """The mean score; and if there are two kernels, the mean weight of the supervised one, in brackets."""
     learned = [result["learned"] for result in results]
     if not {"pyramid kernel weight", "supervised kernel weight"} <= learned[0].keys():
-        return ""
-    return f" ({np.mean([each['supervised kernel weight'] for each in learned]):.2f})"
+        return summary(results)
+    return f"{summary(results)} ({np.mean([each['supervised kernel weight'] for each in learned]):.2f})"
 
 
 def cell_quality(settings: Row, train: Dataset, test: Dataset) -> Row:
@@ -151,7 +176,7 @@ def weight_on_noise(train: Dataset) -> Row:
 def inspect_cells(suite: Path, store: Store) -> None:
     """The cell classifiers by themselves, on the first split's test images; and MKL on shuffled labels."""
     rows, settings = [], without_pyramid()["MLCW, no pyramid"]
-    for task, (pair, *_) in cluttered_tasks(suite).items():
+    for task, pair in cluttered_tasks(suite).items():
         found = store.get({"cells of": task} | settings, partial(cell_quality, settings, *pair))
         noise = store.get({"shuffled": task} | poolings()["MLCW + MKL"], partial(weight_on_noise, pair[0]))
         chance = f"{100 / found['classes']:.1f}"
@@ -197,6 +222,7 @@ def main() -> None:
         "off-centre": compare_off_centre,
         "clutter": compare_in_clutter,
         "cells": inspect_cells,
+        "few-labels": compare_on_few_labels,
     }
     run_parts(__doc__, "fanello", tables)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.store import MARK, NOT_MEASURED_STATUS, STORED_ONLY
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
 SECTION = re.compile(rf"^    python (-m benchmarks\..*)\n\n((?:\|.*\n)+)(?:\n{MARK} .*\n)?", re.MULTILINE)
 NOT_MEASURED = f"{MARK} This table is outdated: its command now asks for results that have not been measured."
 
@@ -41,7 +41,7 @@ def main() -> None:
     options.add_argument("pages", nargs="*", type=Path, metavar="PAGE", help="by default, all of them")
     options.add_argument("--measure", action="store_true")
     arguments = options.parse_args()
-    for path in arguments.pages or sorted(DOCS.glob("benchmarks*.md")):
+    for path in arguments.pages or sorted([*ROOT.glob("docs/benchmarks*.md"), *ROOT.glob("benchmarks/*.md")]):
         path.write_text(refreshed(path.read_text("utf-8"), arguments.measure), "utf-8")
 
 

@@ -6,6 +6,9 @@ Images are 215 x 295, close to Caltech's usual size, so that the grids divide th
 pooling has the same cells. Outputs and gradients are compared before anything is timed. A step is the
 forward pass, the backward pass and the update. Activation memory is what the backward pass is left with;
 peak memory is the most that the step's tensors take up at once.
+
+Steps are timed in CPU time on one thread. That is how training runs them, with each core on images of its
+own. A ratio on two threads says more about how the machine shares its cores than about the code.
 """
 
 import argparse
@@ -26,7 +29,7 @@ from benchmarks.probes import of_method
 from benchmarks.timing import timed
 from pyrapool.methods.mspyrpool import METHOD
 from pyrapool.nn import MSPyrPool
-from pyrapool.nn.devices import keep_freed_memory
+from pyrapool.nn.devices import keep_freed_memory, one_torch_thread
 
 CLASSES = 102
 SIZE = (215, 295)
@@ -93,6 +96,7 @@ def stepper(network: nn.Module, images: Tensor, labels: Tensor) -> Callable[[], 
     return step
 
 
+@one_torch_thread()
 def race(arguments: argparse.Namespace) -> Row:
     torch.manual_seed(0)
     keep_freed_memory()
@@ -114,9 +118,9 @@ def race(arguments: argparse.Namespace) -> Row:
     seconds: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(arguments.rounds + 1):
         for name, step in steps.items():
-            started = time.perf_counter()
+            started = time.process_time()
             step()
-            seconds[name].append(time.perf_counter() - started)
+            seconds[name].append(time.process_time() - started)
     typical = {name: statistics.median(times[1:]) for name, times in seconds.items()}
     rows = [
         [
@@ -142,7 +146,7 @@ def main() -> None:
     options.add_argument("--strongest", action="store_true", help="keep only each pixel's strongest word")
     options.add_argument("--profile", action="store_true", help="measure again, and list where the time goes")
     arguments = options.parse_args()
-    key = {"of": "network step", "batch": arguments.batch, "strongest": arguments.strongest}
+    key = {"of": "network step on one thread", "batch": arguments.batch, "strongest": arguments.strongest}
     store = Store("speed", arguments.results)
     probe = partial(of_method, **settings_key("mspyrpool", "caltech101"))
     result = race(arguments) if arguments.profile else timed(store, key, lambda: race(arguments), probe)
