@@ -52,7 +52,7 @@ def test_icubworld_protocol(table, stripes, tmp_path):
     for seed, part in enumerate(["robot/train", "robot/test", "human/train", "human/test"]):
         write(tmp_path / part, *stripes(4, seed))
     rows = table(fanello_protocols, "icubworld", tmp_path, "--words", 16)
-    assert [[cell.split()[0] for cell in row[1:]] for row in rows] == [["100.0", "100.0"]] * 4
+    assert [[cell.split()[0] for cell in row[1:]] for row in rows] == [["100.0", "100.0"]] * 5
 
 
 def test_caltech256_splits_are_disjoint_and_leave_out_the_clutter(stripes, tmp_path):

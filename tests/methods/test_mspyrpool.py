@@ -191,7 +191,8 @@ def test_several_labels_an_image():
             for row, pair in zip(shown, halves, strict=True)
         ]
 
-    np.testing.assert_array_equal(fit(images(), shown, epochs=15).predict(images()), shown)
+    # Images with the same labels are near-duplicates here, so a fold would hold only one combination.
+    np.testing.assert_array_equal(fit(images(), shown, epochs=8, validation=False).predict(images()), shown)
 
 
 def test_evidence_in_the_last_corner_of_a_strip_is_found():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from pyrapool import Classifier, load
+from pyrapool.coding import dictionary
 from pyrapool.core.cells import Grid
 from pyrapool.core.errors import TrainingError
 from pyrapool.core.run import Notice
@@ -33,11 +34,15 @@ def test_learns_and_predicts_the_same_once_reloaded(options, stripes, tmp_path):
 
 
 @pytest.mark.parametrize("options", [*VARIANTS[:5], VARIANTS[9]], ids=str)
-def test_one_seed_gives_one_file_at_any_thread_count_and_in_any_order(options, stripes, tmp_path):
-    images, labels = stripes(20)
+def test_one_seed_gives_one_file_at_any_thread_count_and_in_any_order(
+    options, stripes, tmp_path, monkeypatch
+):
+    # Small chunks give the threads several each, from few images.
+    monkeypatch.setattr(dictionary, "CHUNK", 256)
+    images, labels = stripes(8)
 
     def model_file(seed, threads, order):
-        Classifier(words=128, seed=seed, threads=threads, **options).fit(
+        Classifier(words=48, seed=seed, threads=threads, **options).fit(
             images[::order], labels[::order]
         ).save(tmp_path / "m")
         return (tmp_path / "m").read_bytes()
