@@ -89,7 +89,9 @@ def test_the_python_page(demo_folder, capsys):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name
+    "page",
+    [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("benchmarks/*.md"))],
+    ids=lambda p: p.name,
 )
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text("utf-8"))

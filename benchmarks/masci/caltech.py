@@ -6,7 +6,7 @@ python -m benchmarks.masci.caltech --side 300 --cnn-side 300 --epochs 30    # ta
 
 from functools import partial
 
-from benchmarks.masci.experiment import FROZEN_EPOCHS, Experiment, options, report, split_by_class
+from benchmarks.masci.experiment import PAPER_EPOCHS, Experiment, options, report, split_by_class
 
 
 def main() -> None:
@@ -25,7 +25,8 @@ def main() -> None:
         "cnn": (25.2, cnn),
         "net1": (52.8, partial(network, words=0, learning_rate=0.001, feature_rate=1)),
         "net2": (57.9, network),
-        "net2-frozen": (None, partial(network, epochs=FROZEN_EPOCHS, feature_rate=0)),
+        "net2-converged": (None, partial(network, epochs=PAPER_EPOCHS)),
+        "net2-frozen": (None, partial(network, epochs=PAPER_EPOCHS, feature_rate=0)),
         "net3": (55.2, partial(network, coding="tanh")),
     }
     report(rows, arguments.only)

@@ -23,8 +23,8 @@ from pyrapool.validation import metrics
 
 Split = tuple[Dataset, Dataset]
 
-# With frozen features only the last layer learns, which is cheap, so it gets the paper's full length.
-FROZEN_EPOCHS = 30
+# The paper's longest training. Rows with frozen features can all afford it, since only the last layer learns.
+PAPER_EPOCHS = 30
 
 
 def options(description: str | None, folder: str) -> argparse.ArgumentParser:

@@ -20,7 +20,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from benchmarks.harness import Row
 from benchmarks.masci import descriptors
 from benchmarks.masci.descriptors import FEATURES, Patch
-from benchmarks.masci.experiment import FROZEN_EPOCHS, Experiment, Split, labels, options, report
+from benchmarks.masci.experiment import PAPER_EPOCHS, Experiment, Split, labels, options, report
 from benchmarks.probes import of_source
 from pyrapool.data import Dataset, read_dataset
 from pyrapool.methods.mspyrpool.framing import Framing
@@ -94,7 +94,7 @@ def main() -> None:
     networks = {
         "steel": (67.9, partial(experiment.network, "steel", epochs=arguments.epochs)),
         "steel-tight": (None, partial(experiment.network, "steel", epochs=arguments.epochs, **TIGHT)),
-        "steel-frozen": (None, partial(experiment.network, "steel", epochs=FROZEN_EPOCHS, feature_rate=0)),
+        "steel-frozen": (None, partial(experiment.network, "steel", epochs=PAPER_EPOCHS, feature_rate=0)),
         "default": (None, experiment.network),
     }
     report(rows | networks, arguments.only)

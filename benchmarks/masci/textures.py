@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.harness import Row
 from benchmarks.masci import textons
 from benchmarks.masci.experiment import (
-    FROZEN_EPOCHS,
+    PAPER_EPOCHS,
     Experiment,
     grey_region,
     labels,
@@ -50,7 +50,7 @@ def main() -> None:
             partial(experiment.plain_cnn, "curet", side=200, subsampling=(5, 5), epochs=arguments.epochs),
         ),
         "curet": (98.7, partial(experiment.network, "curet", epochs=arguments.epochs)),
-        "curet-frozen": (None, partial(experiment.network, "curet", epochs=FROZEN_EPOCHS, feature_rate=0)),
+        "curet-frozen": (None, partial(experiment.network, "curet", epochs=PAPER_EPOCHS, feature_rate=0)),
         "default": (None, experiment.network),
     }
     report(rows, arguments.only)

@@ -24,7 +24,8 @@ class PooledConv2d(nn.Conv2d):
     """`Conv2d` without padding, then `max_pool2d(subsampling)`.
 
     On a CPU, with large filters over images that need no gradient themselves, the full-size maps are
-    never stored. Anywhere else it runs as those two plain operations.
+    never stored. The result is then within about 1e-5 of `conv2d` in single precision, and has no second
+    derivative. Anywhere else it runs as those two plain operations.
 
     Args:
         channels, maps: the numbers of input and output channels.

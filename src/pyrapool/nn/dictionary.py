@@ -55,7 +55,8 @@ class DictionaryPyramid(nn.Module):
     """An `MLPDict` (or `None`) followed by pyramids side by side, whose vectors are concatenated.
 
     Where all the pyramids take maxima, projection and pooling run as one operation with a sparse backward
-    pass, and the activation is applied to the pooled values alone. The result is the same.
+    pass, and the activation is applied to the pooled values alone. The result is the same, but has no second
+    derivative: for that, call `MLPDict` and `PyramidPooling` one after the other.
 
     Args:
         dictionary: codes each pixel first; with `None`, the maps are pooled as they are.

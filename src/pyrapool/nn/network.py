@@ -33,7 +33,17 @@ class MSPyrPool(nn.Module):
     Shape:
         - images: B x channels x H x W, each at least `description.deepest.field` a side.
         - sizes: optional, B x 2, as `pad_batch` gives them.
-        - output: B x classes, logits.
+        - output: B x classes, logits. An image's output and gradient do not depend on its batch mates.
+
+    Compiled or exported, it runs as plain operations, without fusing or tiling, and so takes more memory.
+
+    Example:
+        >>> description = Description((Layer(20, 11, subsampling=2),), (Tap("pool1", words=100),))
+        >>> network = MSPyrPool(description, classes=6).eval()
+        >>> inputs = pad_batch([torch.randn(1, 100, 140), torch.randn(1, 230, 64)])
+        >>> any_size = torch.export.Dim.DYNAMIC
+        >>> shapes = ({0: any_size, 2: any_size, 3: any_size}, {0: any_size})
+        >>> torch.onnx.export(network, inputs, "network.onnx", dynamic_shapes=shapes, dynamo=True)
     """
 
     def __init__(self, description: Description, classes: int, tile: int = 768) -> None:

@@ -51,8 +51,8 @@ def finest_grids(grids: Sequence[Grid]) -> tuple[Grid, ...]:
 class PyramidPooling(nn.Module):
     """Pools every cell of every grid, and concatenates the results.
 
-    Cells partition the map as `pyrapool.core.cells` defines. On a map smaller than the grid some cells hold
-    no pixel, and give 0.
+    Unlike those of adaptive pooling, cells never overlap: a pixel belongs to the cell that holds its centre.
+    On a map smaller than the grid some cells hold no pixel, and give 0.
 
     Args:
         grids: each `n` for n x n cells, or (rows, columns).

@@ -18,6 +18,7 @@ def solve_mkl(
     """min over d >= 0 of T(d) = W(d) + penalty sum(d), where W(d) is the SVM's optimum on sum_k d_k K_k.
 
     At the SVM's solution a, dT/dd_k = penalty - a'K_k a / 2; projected quasi-Newton steps follow it.
+
     Args:
         kernels: kernels x samples x samples, float32.
         signs, costs: one for each sample, as for `solve_svm`.

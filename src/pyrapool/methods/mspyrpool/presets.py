@@ -1,7 +1,13 @@
 """The paper's networks, with a recipe under which all their layers learn.
 
 Under the paper's one rate of SGD, the first filters are wrecked before the dictionaries have moved at all.
-docs/network.md lists each departure from the paper, and gives the settings for its own recipe.
+So the presets depart from it in these ways. docs/network.md gives the settings for its own recipe.
+
+- They train with Muon under one cycle, in batches, and but for Caltech with label smoothing. Each layer moves
+  in proportion to its own weights. A longer vector, or more classes, needs a lower learning rate.
+- Filters and words start from clustered patches. The paper gives no initialisation.
+- The pooled vector's leading principal axes are evened out while training: see `Learner`.
+- The size of the MNIST dictionary, and the standardising of Caltech's images, are this project's choices.
 """
 
 from typing import Any
