@@ -1,6 +1,7 @@
 import gzip
 import pickle
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -62,3 +63,16 @@ def test_mnist_starts_with_its_well_known_digits(shared, heard):
     assert len(samples) == 10_000
     assert "".join(sample.labels[0] for sample in samples[:5]) == "72104"
     assert load_sample(samples[0])[0].sum() * 255 == pytest.approx(18454)
+
+
+def test_a_false_header_reserves_no_memory(tmp_path):
+    (tmp_path / "train-images-idx3-ubyte").write_bytes(bytes.fromhex("00000803 00000001 00008000 00008000"))
+    (tmp_path / "train-labels-idx1-ubyte").write_bytes(bytes.fromhex("00000801 00000001 00"))
+    (sample,) = read_dataset(tmp_path, adding=True, notice=print).samples
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataError, match="cut short"):
+            sample.source.read()
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()

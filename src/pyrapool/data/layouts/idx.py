@@ -117,8 +117,10 @@ def _shape(path: Path, file: BufferedIOBase, dimensions: int) -> tuple[int, ...]
 def _array(path: Path, dimensions: int) -> np.ndarray:
     with _open(path) as file:
         shape = _shape(path, file, dimensions)
-        # Asking for one byte more reaches the end of the file, where gzip verifies its checksum.
-        content = file.read(math.prod(shape) + 1)
+        # In pieces, so that a false header reserves no memory, and to the end, where gzip checks its sum.
+        content = bytearray()
+        while len(content) <= math.prod(shape) and (piece := file.read(2**20)):
+            content += piece
         if len(content) != math.prod(shape):
             raise EOFError
     return np.frombuffer(content, np.uint8).reshape(shape)
