@@ -29,8 +29,8 @@ class Dinov2:
     Args:
         graph: takes the operators.
         config, weights: of the checkpoint.
-        int8: compute the blocks' linear layers in 8-bit integers. The tokens between the blocks are then
-            multiplied by `spreading_rotation`.
+        int8: compute the linear layers of all blocks but the first in 8-bit integers. The tokens between the
+            blocks are then multiplied by `spreading_rotation`.
     """
 
     def __init__(
@@ -54,7 +54,10 @@ class Dinov2:
         batch = op("Shape", embedded, end=2)
         tokens, tapped = op("Reshape", embedded, [-1, self._width]), []
         for number in range(max(depths)):
-            tokens = self._block(tokens, f"encoder.layer.{number}.", batch)
+            # In a flat area the tokens differ only by their places, which rounding would drown at first: the
+            # cosine of a black token to the exact one falls from 0.995 to 0.85.
+            int8 = self._rotation is not None and number > 0
+            tokens = self._block(tokens, f"encoder.layer.{number}.", batch, int8)
             if number + 1 in depths:
                 plain = tokens if self._rotation is None else op("MatMul", tokens, self._rotation.T)
                 tapped.append(self._normed(plain, 1e-5))
@@ -88,18 +91,25 @@ class Dinov2:
         first = self._rotated(self._weights["embeddings.cls_token"] + table[0])
         return op("Concat", op("Expand", first, op("Concat", batch, [1, 1], axis=0)), tokens, axis=1)
 
-    def _block(self, tokens: str, prefix: str, batch: str) -> str:
+    def _block(self, tokens: str, prefix: str, batch: str, int8: bool) -> str:
         op, heads = self._graph.op, self._config["num_attention_heads"]
         head_width = self._width // heads
+
+        def linear(
+            inputs: str, weight: np.ndarray, bias: np.ndarray, after: Literal["norm", "attention", "gelu"]
+        ) -> str:
+            if int8:
+                return add_int8_linear(self._graph, inputs, weight, bias, after)
+            return op("Gemm", inputs, weight, bias)
 
         def after_norm(inputs: str, norm: str, weight: np.ndarray, bias: np.ndarray) -> str:
             gain, shift = self._layer(prefix + norm)
             weight, bias = self._rotated((gain * weight).T).T, bias + shift @ weight
-            return self._linear(self._normed(inputs, self._config["layer_norm_eps"]), weight, bias, "norm")
+            return linear(self._normed(inputs, self._config["layer_norm_eps"]), weight, bias, "norm")
 
         def before_scale(inputs: str, name: str, scale: str, after: Literal["attention", "gelu"]) -> str:
             (weight, bias), gain = self._layer(prefix + name), self._weights[f"{prefix}{scale}.lambda1"]
-            return self._linear(inputs, self._rotated(weight * gain), self._rotated(bias * gain), after)
+            return linear(inputs, self._rotated(weight * gain), self._rotated(bias * gain), after)
 
         query, key, value = (
             self._layer(f"{prefix}attention.attention.{n}") for n in ("query", "key", "value")
@@ -128,13 +138,6 @@ class Dinov2:
         """A layer's weight as inputs x outputs (a norm's as a column), and its bias."""
         weight, bias = (self._weights[f"{name}.{part}"].astype(np.float32) for part in ("weight", "bias"))
         return weight[:, None] if weight.ndim == 1 else weight.reshape(len(weight), -1).T, bias
-
-    def _linear(
-        self, tokens: str, weight: np.ndarray, bias: np.ndarray, after: Literal["norm", "attention", "gelu"]
-    ) -> str:
-        if self._rotation is None:
-            return self._graph.op("Gemm", tokens, weight, bias)
-        return add_int8_linear(self._graph, tokens, weight, bias, after)
 
     def _normed(self, tokens: str, epsilon: float) -> str:
         gain, shift = np.ones(self._width, np.float32), np.zeros(self._width, np.float32)
