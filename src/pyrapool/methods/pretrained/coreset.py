@@ -5,10 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pyrapool.solvers.sketch import fixed_signs
-
-# The coreset is chosen in a random projection of this width, from a pool of this many times its size.
-PROJECTION, POOL = 96, 12
+# The coreset is chosen from a pool of this many times its size.
+POOL = 4
 # Each round picks the first number of tokens among the second number that are farthest from those chosen.
 PICKS, SHORTLIST = 64, 512
 CHUNK = 4096
@@ -31,19 +29,20 @@ class OwnedTokens(NamedTuple):
 
 
 class Coreset:
-    """Keeps at most `size` entries by the greedy k-centre rule, merging and reducing as tokens come.
+    """Keeps at most `size` tokens, merging and reducing as they come.
 
-    One entry may stand for the like tokens of every image, so leaving out its group would leave a hole where
-    a bank built without that group has none. Each entry therefore has a substitute: the nearest token of
-    another group, or failing that one of its own.
+    Half are chosen by the greedy k-centre rule. One of those may stand for the like tokens of every image, so
+    leaving out its group would leave a hole where a bank built without that group has none. So with each
+    comes its nearest token of another group.
 
     Args:
-        size: the most entries.
+        size: the most tokens.
         groups: the group of each training row.
+        projection: C x P, in which distances are measured.
     """
 
-    def __init__(self, size: int, groups: np.ndarray) -> None:
-        self._size, self._groups = size, np.append(groups, -1)
+    def __init__(self, size: int, groups: np.ndarray, projection: np.ndarray) -> None:
+        self._size, self._groups, self._projection = size, np.append(groups, -1), projection
         self._pool: list[OwnedTokens] = []
 
     def add(self, tokens: np.ndarray, owners: np.ndarray | int) -> None:
@@ -51,17 +50,21 @@ class Coreset:
         owners = np.broadcast_to(owners, len(tokens)).astype(np.int32)
         self._pool.append(OwnedTokens(tokens.astype(np.float16, copy=False), owners))
         if sum(len(part.owners) for part in self._pool) > POOL * self._size:
-            self._pool = list(self.reduce())
+            self._pool = [self.reduce()[0]]
 
-    def reduce(self) -> tuple[OwnedTokens, OwnedTokens]:
-        """Returns the entries and their substitutes."""
+    def reduce(self) -> tuple[OwnedTokens, np.ndarray]:
+        """Returns the kept tokens, and for each the nearest token of another group, or else itself."""
         pool = OwnedTokens.joined(*self._pool)
-        projection, groups = fixed_signs((pool.tokens.shape[1], PROJECTION)), self._groups[pool.owners]
-        parts = torch.from_numpy(pool.tokens).split(CHUNK)
-        points = np.vstack([part.float().numpy() @ projection for part in parts])
-        kept = k_centres(points, self._size) if len(points) > self._size else np.arange(len(points))
-        substitutes = nearest_of_other_groups(points, groups, kept) if len(set(groups)) > 1 else kept
-        return pool.take(kept), pool.take(substitutes)
+        groups, parts = self._groups[pool.owners], torch.from_numpy(pool.tokens).split(CHUNK)
+        points = np.vstack([part.float().numpy() @ self._projection for part in parts])
+        if len(set(groups)) < 2:
+            kept = k_centres(points, self._size) if len(points) > self._size else np.arange(len(points))
+            return pool.take(kept), pool.tokens[kept]
+        kept = k_centres(points, self._size // 2) if len(points) > self._size else np.arange(len(points))
+        nearest = nearest_of_other_groups(points, groups, kept)
+        more = np.setdiff1d(nearest, kept)
+        nearest = np.append(nearest, nearest_of_other_groups(points, groups, more))
+        return pool.take(np.append(kept, more)), pool.tokens[nearest]
 
 
 def nearest_of_other_groups(points: np.ndarray, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from pyrapool.features.tiling import Plan
 from pyrapool.features.tokens import TileTokens
 from pyrapool.methods.method import Task
 from pyrapool.methods.pretrained.coreset import OwnedTokens
-from pyrapool.methods.pretrained.memory_bank import LeftOut, MemoryBank
+from pyrapool.methods.pretrained.memory_bank import MemoryBank
 from pyrapool.nn.devices import one_torch_thread
 from pyrapool.validation.folds import rows_by_group
 
@@ -53,8 +53,8 @@ class ForeignScore(nn.Module):
         self.reference, self.threshold = reference, threshold
         self.lattice, self.rank = lattice, rank
 
-    def forward(self, probes: Tensor, left_out: LeftOut | None = None) -> Tensor:
-        return self.reference(probes, left_out).topk(self.rank).values[-1:] - self.threshold
+    def forward(self, probes: Tensor, usable: Tensor | None = None) -> Tensor:
+        return self.reference(probes, usable)[0].topk(self.rank).values[-1:] - self.threshold
 
 
 def probe(tile: TileTokens, plan: Plan, lattice: int) -> Tensor:
@@ -72,7 +72,7 @@ def fit_foreign_score(
     widths: tuple[int, ...],
     size: int,
     task: Task,
-    earlier: tuple[MemoryBank, np.ndarray] | None,
+    earlier: tuple[OwnedTokens, np.ndarray] | None,
     run: Run,
 ) -> tuple[ForeignScore, np.ndarray]:
     """Fills the reference, and sets the threshold.
@@ -93,16 +93,16 @@ def fit_foreign_score(
     tokens = probes.take(chosen)
     pool = OwnedTokens(np.vstack(list(tokens)), rows[chosen].repeat(tokens.shape[1]).astype(np.int32))
     if earlier:
-        pool = OwnedTokens.joined(pool, earlier[0].entries)
+        pool = OwnedTokens.joined(pool, earlier[0].take(earlier[0].owners >= 0))
     # Random tokens, with as even a share as can be for each class.
     kept = pool.take(targets.rows(pool.owners).rarest_first(run.random("reference"))[:size])
-    unset = ForeignScore(MemoryBank(kept, None, widths), 0.0)
+    unset = ForeignScore(MemoryBank(kept, widths), 0.0)
 
     def quantile(place: int) -> float:
-        left_out = unset.reference.left_out(members[groups[rows[place]]])
+        usable = unset.reference.usable(members[groups[rows[place]]])
         with one_torch_thread():
             own = torch.from_numpy(probes.take([place])[0]).float()
-            return np.nan if left_out.is_all else float(unset(own, left_out))
+            return float(unset(own, usable)) if len(usable) else np.nan
 
     quantiles = np.append(earlier[1] if earlier else [], np.full(len(task.samples), np.nan))
     quantiles[rows] = list(run.map(quantile, range(len(rows))))
