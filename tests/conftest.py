@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import Image, ImageDraw
 
 from benchmarks.timing import in_background
 from pyrapool import Annotation, Classifier, Region
@@ -164,12 +165,52 @@ def surface():
 
 
 @pytest.fixture(scope="session")
+def belt():
+    """Makes a frame of a green belt with pale plates on it. Each has a blue rivet at one end.
+
+    A plate is given as its x, y and degrees, and a dict of what is wrong with it, if anything is.
+    """
+
+    def plate(scale=1.0, stretch=1.0, rivet=True, spot=False, colour=(200, 190, 170)):
+        picture = Image.new("RGBA", (110, 110))
+        draw = ImageDraw.Draw(picture)
+        draw.rectangle((15, 35, 95, 75), colour)
+        if rivet:
+            draw.ellipse((20, 45, 40, 65), (30, 30, 160))
+        if spot:
+            draw.ellipse((62, 50, 72, 60), (0, 0, 0))
+        return picture.resize((round(110 * scale * stretch), round(110 * scale)), Image.BICUBIC)
+
+    def make(*plates, seed=0, size=(300, 260)):
+        random, frame = np.random.default_rng(seed), Image.new("RGB", size, (40, 90, 50))
+        for x, y, degrees, *wrong in plates:
+            own = plate(**(wrong[0] if wrong else {})).rotate(degrees, Image.BICUBIC, expand=True)
+            frame.paste(own, (round(x - own.width / 2), round(y - own.height / 2)), own)
+        return (np.asarray(frame) + random.normal(0, 6, (*size[::-1], 3))).clip(0, 255).astype(np.uint8)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def good_plates(belt):
+    """Twelve frames of one good plate each, anywhere and at any angle."""
+    places = np.random.default_rng(0).uniform((70, 70, 0), (230, 190, 360), (12, 3))
+    return [belt(place, seed=seed) for seed, place in enumerate(places)]
+
+
+@pytest.fixture(scope="session")
+def plate_inspector(tiny, good_plates):
+    with pytest.warns(UserWarning, match="false rejects"):
+        return Classifier(view_tokens=144, close_ups=3, **tiny).fit(good_plates, ["good"] * 12)
+
+
+@pytest.fixture(scope="session")
 def untaught_detectors(tiny, surface):
-    """Models of cracks and pits, with a memory bank and without. Their heads have learned nothing."""
+    """Models of cracks and pits, with a memory bank and without. Their heads have learned little."""
     marks = {"crack": Region(10, 10, 40, 13), "pit": Region(60, 30, 66, 36)}
     images = [surface(seed, **{name: [box] for name, box in marks.items()}) for seed in range(3)]
     objects = [[Annotation(name, box, np.ones((48, 96), bool)) for name, box in marks.items()]] * 3
-    options = tiny | {"detect": True, "detection_views": 0, "detection_steps": 1, "threads": 1}
+    options = tiny | {"detect": True, "detection_views": 0, "detection_steps": 25, "threads": 1}
     with pytest.warns(UserWarning):
         good = [surface(seed) for seed in range(3, 13)]
         return [
@@ -190,15 +231,17 @@ def detectors(untaught_detectors, monkeypatch, tmp_path):
             for column, level in zip(predictor.locator.columns, (0, 1), strict=True)
             for box, mask in connected_parts(np.atleast_3d(pixels)[..., 0] == level)
         ]
-        return output._replace(detections=tuple(found))
+        peaks = output.scores.classes.copy()
+        for column in predictor.locator.columns:
+            peaks[0, column] = (
+                1 if any(each.label == column and each.confidence > 0.5 for each in found) else -1
+            )
+        return output._replace(scores=output.scores._replace(classes=peaks), detections=tuple(found))
 
     monkeypatch.setattr(Pretrained, "infer", exactly)
     paths = tmp_path / "bank.pyra", tmp_path / "no-bank.pyra"
     for model, path in zip(untaught_detectors, paths, strict=True):
-        figures = replace(model.detection.figures, recall=1.0)
-        save_model(
-            replace(model, detection=replace(model.detection, min_confidence=0.5, figures=figures)), path
-        )
+        save_model(replace(model, detection=replace(model.detection, min_confidence=0.5)), path)
     return paths
 
 

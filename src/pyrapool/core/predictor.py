@@ -1,7 +1,7 @@
 """What every fitted method is: a function from a sample to raw scores, which can also explain them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -24,10 +24,13 @@ class Scores(NamedTuple):
     Attributes:
         classes: N x K; higher is likelier.
         ood: N; the out-of-distribution score, which grows as a sample resembles the training images less.
-        anomaly: N, which grows as some part of a sample resembles good parts less; `None` without a memory
-            bank.
+        anomaly: N, how far a sample is from the good parts, in their standard deviations; `None` without a
+            memory bank.
         resemblance: N, which grows as its anomalies resemble known defects; `None` if there are none.
         foreign: N, above 0 where most of a sample is far from all training images; `None` if not measured.
+        cause: N, the index in `REASONS` of what raises the anomaly most.
+        obstacle: N, the index in `REASONS` of why a sample cannot be judged, such as that no part is there;
+            or 0.
     """
 
     classes: Any
@@ -35,6 +38,8 @@ class Scores(NamedTuple):
     anomaly: Any = None
     resemblance: Any = None
     foreign: Any = None
+    cause: Any = None
+    obstacle: Any = None
 
     @classmethod
     def from_classes(cls, classes: np.ndarray) -> "Scores":
@@ -48,21 +53,18 @@ class Output(NamedTuple):
     Attributes:
         scores: with N = 1.
         vectors: the pooled vectors behind them.
-        anomaly_map: if there is a memory bank, a value for each token of the region, by row and column.
+        anomaly_map: if there is a memory bank, cells that evenly cover the region, on the anomaly's scale.
         detections: if the predictor was trained to detect, every candidate, the most confident first.
-        anomaly_layers: if the anomaly map is the maximum of several, each on its own grid, the finest first.
+        zones: the name and the 4 x 2 corners in the image of each zone that is inspected.
+        nearest_good: h x w x 3 bytes, a small upright picture of the good part that the sample is most like.
     """
 
     scores: Scores
     vectors: Blocks
     anomaly_map: np.ndarray | None = None
     detections: tuple[Detection, ...] | None = None
-    anomaly_layers: tuple[np.ndarray, ...] = ()
-
-    @property
-    def anomaly_maps(self) -> tuple[np.ndarray, ...]:
-        """The `anomaly_layers`, or else the one anomaly map, or none."""
-        return self.anomaly_layers or (() if self.anomaly_map is None else (self.anomaly_map,))
+    zones: tuple[tuple[str, np.ndarray], ...] = ()
+    nearest_good: np.ndarray | None = None
 
 
 class Contributions(NamedTuple):
@@ -115,13 +117,20 @@ class Predictor(ABC):
         return np.zeros(0, np.int64)
 
     @property
-    def outliers(self) -> tuple[int, ...]:
-        """The rows of the good training samples that stood out, and that it does not take for good."""
-        return ()
+    def has_zones(self) -> bool:
+        """Whether its outputs name zones."""
+        return False
 
-    def anomaly_score(self, anomaly_map: np.ndarray) -> float:
-        """Pools an anomaly map into one score, as a predictor with a memory bank does."""
-        return float(anomaly_map.max())
+    def anomaly(self, sample: Sample, run: Run, left_out: Sequence[int] | None = None) -> float:
+        """Returns the anomaly alone, under a memory bank without the training rows `left_out`."""
+        raise NotImplementedError
+
+    def remembered_scores(self, wanted: np.ndarray, run: Run) -> tuple[np.ndarray, Scores]:
+        """Returns those of the `wanted` training rows that a memory bank can still score, and their scores.
+
+        Only the anomaly and the resemblance are known.
+        """
+        raise NotImplementedError
 
     def dry_run(self, sample: Sample, run: Run) -> Output:
         """Does the least work on a sample that shows whether the predictor's parts fit together."""

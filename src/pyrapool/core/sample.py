@@ -94,3 +94,12 @@ class Sample:
 
     def __str__(self) -> str:
         return self.name or (str(self.source) if isinstance(self.source, Path) else "image in memory")
+
+
+class Zone(NamedTuple):
+    """A rectangle, the `box`, that was drawn on the good `image`. It is inspected unless it is `ignored`."""
+
+    name: str
+    box: Region
+    ignored: bool
+    image: Sample

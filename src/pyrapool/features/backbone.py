@@ -76,13 +76,12 @@ class Backbone:
         """Gives the depths to tap, counted from 1: those `asked` for, if the network has them.
 
         By default they are half, three quarters and all of the way; or the last three stages. With
-        `light`, they are half and two thirds of the way. In DINOv2-small, the eighth block is the first whose
-        tokens tell defects from good parts about as well as the last one's.
+        `light`, the last quarter is left out: it helps to name things, but not to see a flaw.
         """
         count = json.loads(self.config)["num_hidden_layers"] if self.is_dinov2 else len(self._all_widths) - 1
         if asked and max(asked) > count:
             raise SettingsError(f"Bad value for setting 'depths': '{self.name}' has depths 1 to {count}.")
-        blocks = (count // 2, 2 * count // 3) if light else (count // 2, 3 * count // 4, count)
+        blocks = (count // 2, 3 * count // 4) if light else (count // 2, 3 * count // 4, count)
         usual = blocks if count > 4 else range(max(count - 2, 1), count + 1)
         return tuple(sorted(set(asked or usual)))
 

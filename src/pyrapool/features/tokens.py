@@ -29,12 +29,14 @@ class TileTokens(NamedTuple):
         class_token: C, which describes the whole tile.
         colours: N x 3, the mean of each token's scaled pixels.
         places: where the tokens lie.
+        shape: their rows and columns.
     """
 
     tokens: Tensor
     class_token: Tensor
     colours: Tensor
     places: Places
+    shape: tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,9 @@ class TokenEncoder:
         """Gives places to the (1 + N) x C `tokens` of a tile's scaled 1 x channels x H x W `pixels`."""
         rows, columns = pixels.shape[2] // self.tiling.patch, pixels.shape[3] // self.tiling.patch
         colours = functional.avg_pool2d(pixels, self.tiling.patch).expand(-1, 3, -1, -1)[0].flatten(1).T
-        return TileTokens(tokens[1:], tokens[0], colours, locate_tokens(plan, tile, rows, columns))
+        return TileTokens(
+            tokens[1:], tokens[0], colours, locate_tokens(plan, tile, rows, columns), (rows, columns)
+        )
 
     def _resized(self, image: np.ndarray, tile: Tile) -> Tensor:
         (top, left), (bottom, right) = tile.start.tolist(), tile.stop.tolist()
@@ -142,6 +146,8 @@ def resampled(pixels: np.ndarray, size: Sequence[int], mode: str = "bicubic") ->
         return functional.interpolate(planes, [height, size[1]], mode=mode, antialias=True)
 
     pixels, step = np.atleast_3d(pixels), 1 + BAND // pixels[0].size
+    if list(size) == list(pixels.shape[:2]):
+        return torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))[None]
     bands = (pixels[top : top + step].transpose(2, 0, 1) for top in range(0, len(pixels), step))
     narrow = [resized(torch.from_numpy(band.astype(float, order="C"))[None], band.shape[1]) for band in bands]
     return resized(torch.cat(narrow, 2), size[0]).float()

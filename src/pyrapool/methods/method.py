@@ -7,9 +7,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from pyrapool.core.detection import Detection
 from pyrapool.core.predictor import Predictor, Scores
 from pyrapool.core.run import Run
-from pyrapool.core.sample import Sample
+from pyrapool.core.sample import Sample, Zone
 from pyrapool.core.settings import Settings, unknown_name
 from pyrapool.core.targets import Targets
 from pyrapool.validation.detection import DetectionValidation
@@ -43,6 +44,9 @@ class Task:
         good: the column of the class of good parts, if a memory bank is to be filled from it.
         detect: whether to learn to find the `objects` of the samples.
         unlabelled: readable images without labels, none of which shares a group with a sample.
+        certain: like `groups`, but without the near-duplicates that were only guessed. By default, `groups`.
+        is_sample: whether the samples are a sample of the line's parts, and were not picked for being wrong.
+        zones: drawn on good images, for the memory bank to follow.
         kept_unlabelled: in an update, the places of the earlier model's unlabelled images that still are so.
     """
 
@@ -59,7 +63,24 @@ class Task:
     good: int | None = None
     detect: bool = False
     unlabelled: Sequence[Sample] = ()
+    certain: np.ndarray | None = None
+    is_sample: bool = True
+    zones: Sequence[Zone] = ()
     kept_unlabelled: Sequence[int] = ()
+
+    @property
+    def first(self) -> int:
+        """The row of the first sample. In an update, the earlier images come before it."""
+        return len(self.groups) - len(self.samples)
+
+    @property
+    def certain_groups(self) -> np.ndarray:
+        """The groups by which a threshold is set, since a wrong guess would make it more lenient."""
+        return self.groups if self.certain is None else self.certain
+
+    def sample(self, row: int) -> Sample:
+        """Returns the sample of a row from `first` on."""
+        return self.samples[row - self.first]
 
     @property
     def has_regions(self) -> bool:
@@ -79,6 +100,20 @@ class Task:
         )
 
 
+class Calibrated(NamedTuple):
+    """What a method with a memory bank gives of N training rows, for the threshold.
+
+    Attributes:
+        scores: their anomaly and resemblance, each without its certain group.
+        sets_rate: whether each came as a sample of the line's parts.
+        set_aside: whether it is labelled good, but has something that no other good part confirms.
+    """
+
+    scores: Scores
+    sets_rate: np.ndarray
+    set_aside: np.ndarray
+
+
 class Fit(NamedTuple):
     """A method's result.
 
@@ -88,14 +123,16 @@ class Fit(NamedTuple):
         final_scale: where the folds tune weights of their own, and so score on other scales than `predictor`:
             samples x classes, out-of-fold under its weights. They serve its calibration, not an estimate.
         detection: the held-out figures of a predictor that was trained to detect.
-        finding_scores: for such a predictor, each sample's, as `Inspection` has them.
+        detections: for such a predictor, those of each training row that was held out.
+        calibrated: for a predictor with a memory bank.
     """
 
     predictor: Predictor
     held_out: Scores
     final_scale: np.ndarray | None = None
     detection: DetectionValidation | None = None
-    finding_scores: np.ndarray | None = None
+    detections: Mapping[int, Sequence[Detection]] | None = None
+    calibrated: Calibrated | None = None
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,11 @@ def test_masks_are_found_to_the_pixel_and_good_images_fill_the_memory_bank(masks
     figures = figures_of(masks, images, annotations)
     assert figures.mask_iou > 0.8 and figures.map50 > 0.9 and figures.good_with_findings == 0
     flawed, good = masks.classify(images[3:5])
-    assert flawed.labels[0] in ("bar", "spot") and flawed.verdict == "fail" and good.labels == ("good",)
+    assert (
+        flawed.labels[0] in ("bar", "spot")
+        and flawed.verdict == "fail"
+        and not any(each.label in ("bar", "spot") for each in good.findings)
+    )
 
 
 def test_a_saved_detector_finds_the_same_and_refuses_an_update(masks, tmp_path):
@@ -89,7 +93,7 @@ def test_a_saved_detector_finds_the_same_and_refuses_an_update(masks, tmp_path):
 @pytest.mark.parametrize("kind", [pytest.param("boxes", marks=pytest.mark.slow), "masks"])
 def test_the_last_step_on_the_exported_maps_gives_the_same_objects(kind, request, tmp_path):
     model, run = request.getfixturevalue(kind).model_, Run(threads=1)
-    export_model(model, tmp_path / "model.onnx", run)
+    export_model(model, tmp_path / "model.onnx", run, verdict=False, region=True)
     image, region = np.hstack(marked(6, 3, masks=False)[0]), Region(4, 0, 332, 48)
     inputs = {"image": np.dstack([image] * 3), "region": np.array(region)}
     *_, confidences, shapes = open_session((tmp_path / "model.onnx").read_bytes(), 1).run(None, inputs)
@@ -178,4 +182,4 @@ def test_a_held_out_defect_counts_as_found_only_with_a_finding(tiny, monkeypatch
     quick = QUICK | {"detection_views": 0, "detection_steps": 1, "bank_size": 64}
     with pytest.warns(UserWarning):
         model = Classifier(**tiny, **quick).fit(*marked(3, 0, masks=True, good=2)).model_
-    assert (model.inspection.finding_scores < 0).tolist() == [True] * 5
+    assert [each.objects for each in model.inspection.evidence(model.classes)] == [()] * 5

@@ -9,7 +9,7 @@ from pyrapool import Classifier, Region, Sample, load
 from pyrapool.core.cancellation import Cancelled
 from pyrapool.core.run import Progress, Run
 from pyrapool.core.targets import Targets
-from pyrapool.features.tokens import TokenEncoder
+from pyrapool.features import tokens
 from pyrapool.methods.method import Task
 from pyrapool.methods.pretrained import METHOD, fitting, learning, ridge, scale
 from pyrapool.methods.pretrained.mkl import learn_mix
@@ -28,8 +28,8 @@ class Heard(Progress):
 @pytest.fixture
 def passes(monkeypatch):
     """Grows by one with each tile that goes through the backbone."""
-    calls, compute = [], TokenEncoder._compute
-    monkeypatch.setattr(TokenEncoder, "_compute", lambda *arguments: calls.append(1) or compute(*arguments))
+    calls, compute = [], tokens.run_backbone
+    monkeypatch.setattr(tokens, "run_backbone", lambda *arguments: calls.append(1) or compute(*arguments))
     return calls
 
 
@@ -90,8 +90,8 @@ def test_a_thin_image_is_held_to_the_token_limit(pretrained, passes):
 
 
 def test_cancelled_work_stops_within_a_tile(pretrained, monkeypatch):
-    run, calls, compute = Run(threads=1), [], TokenEncoder._compute
-    monkeypatch.setattr(TokenEncoder, "_compute", lambda *a: calls.append(run.cancel()) or compute(*a))
+    run, calls, compute = Run(threads=1), [], tokens.run_backbone
+    monkeypatch.setattr(tokens, "run_backbone", lambda *a: calls.append(run.cancel()) or compute(*a))
     with pytest.raises(Cancelled):
         pretrained.model_.predict(Sample(np.full((40, 900), 0.5)), run)
     assert len(calls) == 1
@@ -278,8 +278,8 @@ def test_one_validated_class_is_no_estimate_and_everything_is_reviewed(tiny, str
 
 
 def test_one_large_image_is_shared_among_threads_with_the_same_result(pretrained, stripes, monkeypatch):
-    threads, compute = set(), TokenEncoder._compute
-    monkeypatch.setattr(TokenEncoder, "_compute", lambda *a: threads.add(get_ident()) or compute(*a))
+    threads, compute = set(), tokens.run_backbone
+    monkeypatch.setattr(tokens, "run_backbone", lambda *a: threads.add(get_ident()) or compute(*a))
     sample = [Sample(np.tile(stripes(1, seed=9)[0][0], (9, 9)))]
     (shared,) = pretrained.model_.predict_each(sample, Run(threads=3))
     assert len(threads) > 1

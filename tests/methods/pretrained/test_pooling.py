@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -32,10 +34,11 @@ def read(tiles, inside=INSIDE):
         return TileTokens(
             *map(torch.tensor, (TOKENS[rows], TOKENS[0], TOKENS[rows, :3])),
             Places(*map(torch.tensor, places)),
+            None,
         )
 
-    network = PretrainedNetwork(None, TokenPooling(WHITENING, NAMES, 16, 2))
-    return network.read(map(tile, tiles), PLAN, Region(2, 1, 18, 13), network.empty(), Run())[:2]
+    network = PretrainedNetwork(SimpleNamespace(plan=lambda *_: PLAN), TokenPooling(WHITENING, NAMES, 16, 2))
+    return network(None, Region(2, 1, 18, 13), Run(), tiles=map(tile, tiles))[:2]
 
 
 def test_tiles_pool_to_the_plain_statistics():

@@ -9,7 +9,6 @@ from pyrapool import Classifier, Sample, load
 from pyrapool.core.run import Run
 from pyrapool.features import tokens
 from pyrapool.features.runtimes import Runtime, run_backbone
-from pyrapool.methods.pretrained import overview
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +45,12 @@ def test_bfloat16_still_tells_the_classes_apart(tiny, stripes, monkeypatch):
 def test_the_real_backbone_gives_nearly_the_same_tokens_in_int8_and_the_same_on_two_threads(hub):
     backbone = hub()
     pixels = torch.tensor(data.astronaut()[::4, ::4][:126, :126]).permute(2, 0, 1)[None] / 255
+    pixels[..., 63:] = 0  # A flat area is the hardest to round.
     exact, rounded, helped = (
         run_backbone(backbone, Runtime((12,), torch.device("cpu"), precision), pixels, threads)[0]
         for precision, threads in ((torch.float32, 1), (torch.int8, 1), (torch.int8, 2))
     )
-    assert 1e-4 < 1 - torch.cosine_similarity(exact, rounded).mean() < 0.02
+    assert 1e-4 < 1 - torch.cosine_similarity(exact, rounded).mean() < 0.01
     assert torch.equal(rounded, helped)
 
 
@@ -71,7 +71,6 @@ def test_fast_shrinks_a_small_image_but_never_that_of_a_good_part(fast, flawed):
     assert Classifier(**fast).fit(images, labels).classify(images[:1])[0].shrunk
     inspector = Classifier(good="sound", **fast).fit(images, labels)
     assert not inspector.classify(images[:1])[0].shrunk
-    assert inspector.model_.predictor.encoder.tiling.overlap == 1
 
 
 @pytest.mark.parametrize("fine", [True, False])
@@ -84,16 +83,17 @@ def test_fast_keeps_the_pixels_of_a_large_image_if_the_classes_need_them(fine, f
     assert classifier.classify(images[:1])[0].shrunk != fine
 
 
-def test_light_tiles_come_with_an_overview_and_stop_a_small_flaw(fast, flawed, monkeypatch):
-    monkeypatch.setattr(overview, "TOKENS", 100)
-    images, _, _ = flawed(16, 120, 160)
+def test_a_large_surface_costs_the_same_tokens_and_a_small_flaw_is_stopped(fast, flawed, monkeypatch):
+    images, read = flawed(16, 120, 160)[0], []
     inspector = Classifier(good="sound", **fast).fit(images[1::2], ["sound"] * 8)
-    predictor = inspector.model_.predictor
-    assert predictor.overview is not None
-    assert (predictor.encoder.tiling.overlap, len(predictor.detector.bank.entries.owners)) == (0, 2048)
     assert {prediction.verdict for prediction in inspector.classify(images[::2])} == {"fail"}
+    monkeypatch.setattr(
+        tokens, "run_backbone", lambda *a: read.append(a[2][:, 0].numel()) or run_backbone(*a)
+    )
+    Classifier(good="sound", **fast).fit(flawed(4, 480, 640)[0], ["sound"] * 4)
+    assert max(read) < 120 * 160 / 3
 
 
-def test_light_tiles_pass_through_two_thirds_of_the_blocks(hub):
-    assert hub().choose_depths(None, light=True) == (6, 8)
+def test_light_tiles_pass_through_three_quarters_of_the_blocks(hub):
+    assert hub().choose_depths(None, light=True) == (6, 9)
     assert hub().choose_depths([12], light=True) == (12,)

@@ -164,4 +164,6 @@ def test_the_command_leaves_out_the_test_part_and_what_is_unusable(data, tiny, p
     tokens = [
         model.predictor.encoder.plan(each, Region(0, 0, *each.shape[::-1])).tokens for each in images[1:6:2]
     ]
-    assert len(model.predictor.detector.bank.entries.owners) == sum(int(each.prod()) for each in tokens)
+    assert len(model.predictor.inspector.products[0].views[0].bank.entries.owners) == sum(
+        int(each.prod()) for each in tokens
+    )

@@ -48,7 +48,7 @@ def test_any_angle_teaches_the_classes_and_the_memory_bank_angles_that_they_neve
             Classifier(any_angle=each, **options).fit(gratings((5, 12) * 4, 0), labels, range(8))
             for each in (False, True)
         )
-    assert declared.predict(turned).tolist() == labels[:4]
+    assert declared.classes_[declared.predict_proba(turned).argmax(1)].tolist() == labels[:4]
     before, after = (
         each.model_.predictor.infer(Sample(turned[2]), Run()).scores.anomaly for each in (plain, declared)
     )

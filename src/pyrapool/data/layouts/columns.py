@@ -37,7 +37,7 @@ WEAK_HEADERS = {
     "tags": "labels",
 }
 # What `predict` and `explain` add to a table.
-RESULT_HEADERS = ("confidence", "unknown", "novelty", "review", "error", "defect_score", "verdict")
+RESULT_HEADERS = ("confidence", "unknown", "novelty", "review", "error", "defect_score", "verdict", "reason")
 FLAG_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 

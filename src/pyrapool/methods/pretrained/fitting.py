@@ -5,21 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from pyrapool.core.run import Run
-from pyrapool.data.messages import counted
+from pyrapool.data.messages import counted, list_problems
 from pyrapool.features.intensity import round_range
 from pyrapool.features.tiling import Tiling
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.features.weights import fetch_backbone
 from pyrapool.methods.method import Fit, Task
-from pyrapool.methods.pretrained.anomaly_fitting import add_anomaly_branch, fit_detector, fit_detectors
+from pyrapool.methods.pretrained.coreset import OwnedTokens
 from pyrapool.methods.pretrained.detection.fitting import add_detection_branch, read_truths
 from pyrapool.methods.pretrained.detection.scale import detection_tiling
 from pyrapool.methods.pretrained.extraction import Features, fit_pooling
 from pyrapool.methods.pretrained.familiarity import fit_foreign_score
+from pyrapool.methods.pretrained.inspection.fitting import calibrate_inspector, carried_over, fit_inspector
+from pyrapool.methods.pretrained.inspection.inspector import Inspector
+from pyrapool.methods.pretrained.inspection.product_fitting import SURFACE_TOKENS, finest_magnification
 from pyrapool.methods.pretrained.learning import learn
-from pyrapool.methods.pretrained.memory_bank import MemoryBank
 from pyrapool.methods.pretrained.network import PretrainedNetwork
-from pyrapool.methods.pretrained.overview import Overview
 from pyrapool.methods.pretrained.predictor import Pretrained
 from pyrapool.methods.pretrained.scale import choose_scales, coarsest_encoder, lightened, limited
 from pyrapool.methods.pretrained.settings import MAX_TOKENS, PretrainedSettings
@@ -29,8 +30,6 @@ from pyrapool.validation.out_of_fold import NO_FOLD
 
 # In pixels, as `Tiling.context` takes it.
 CONTEXT = (16, 64)
-# The side, in tokens, to which the setting `smallest_defect` lets a defect shrink.
-DEFECT_TOKENS = 0.75
 
 
 def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
@@ -38,9 +37,16 @@ def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     choose_device(run.device)
     backbone = task.start[0].encoder.backbone if task.start else fetch_backbone(settings.backbone)
     context = CONTEXT if settings.context and task.has_regions else (0, 0)
-    encoder = coarsest_encoder(backbone, settings, round_range(*task.intensity), context)
+    encoder = coarsest_encoder(backbone, settings, run, round_range(*task.intensity), context)
     if task.detect:
         return _fit_to_detect(encoder, task, settings, run)
+    if task.good is not None:
+        # The last blocks help to name things, and little to see a flaw. Large images save their time.
+        is_large = np.median(task.sizes.prod(axis=1)) > SURFACE_TOKENS * backbone.patch**2
+        depths = backbone.choose_depths(settings.depths, light=is_large and len(task.classes) == 1)
+        return _fit_at(
+            replace(limited(encoder, settings.max_tokens or MAX_TOKENS), depths=depths), task, settings, run
+        )
     scales = _scales(encoder, task, settings, run)
     final = scales.pop(NO_FOLD)
     run.progress.inform(_scale_in_words(final.tiling, task))
@@ -54,36 +60,24 @@ def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
 
 def update(earlier: Pretrained, kept: np.ndarray, task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     """Learns the head anew. The rows of `task` are the exemplars at the places `kept`, then its samples."""
-    exemplars, detector, foreign = earlier.exemplars, earlier.detector, earlier.foreign
-
-    def carried_over(bank: MemoryBank) -> MemoryBank:
-        """An image that is given again brings its own tokens, under its new label."""
-        new_rows = {old: new for new, old in enumerate(exemplars.rows[kept].tolist())}
-        return bank.without(np.delete(exemplars.rows, kept)).renumbered(new_rows)
-
-    if detector is not None:
-        detector = detector.with_bank(carried_over(detector.bank))
-        detector = fit_detector(earlier.encoder, task, settings, run, detector)
-    if (overview := earlier.overview) is not None:
-        coarse = overview.detector.with_bank(carried_over(overview.detector.bank))
-        encoder = replace(earlier.encoder, tiling=overview.tiling)
-        refilled = fit_detector(encoder, task, settings, run, coarse)
-        overview = Overview(overview.tiling, refilled) if refilled else None
-    known = None
-    if foreign is not None and exemplars.quantiles is not None:
-        known = carried_over(foreign.reference), exemplars.quantiles[kept]
-    network = PretrainedNetwork(earlier.encoder, earlier.pooling, detector=detector, overview=overview)
-    with Features(network, exemplars.views) as features:
+    exemplars, inspector, known = earlier.exemplars, None, None
+    new_rows = {old: new for new, old in enumerate(exemplars.rows[kept].tolist())}
+    replaced = np.delete(exemplars.rows, kept)
+    if earlier.inspector is not None and task.good is not None:
+        products = [carried_over(each, new_rows, replaced) for each in earlier.inspector.products]
+        inspector = fit_inspector(earlier.encoder, task, settings, run, list(filter(None, products)))
+    if earlier.foreign is not None and exemplars.quantiles is not None:
+        known = earlier.foreign.reference.renumbered(new_rows, replaced), exemplars.quantiles[kept]
+    with Features(
+        PretrainedNetwork(earlier.encoder, earlier.pooling), exemplars.views, inspector
+    ) as features:
         for place in kept:
-            if place < len(exemplars.candidates):
-                worst = None if exemplars.worst is None else exemplars.worst[place]
-                features.append(exemplars.vectors[place], exemplars.candidates[place], worst)
-            else:
-                features.append(exemplars.vectors[place], None, None)
+            is_complete = place < len(exemplars.candidates)
+            features.append(exemplars.vectors[place], exemplars.candidates[place] if is_complete else None)
         if exemplars.unlabelled is not None:
             for place in task.kept_unlabelled:
                 features.unlabelled.append(exemplars.unlabelled[place])
-        # A model of format 1 has no tokens of its old images, to which only the new ones would then be known.
+        # Without tokens of the old images, only the new ones would be known.
         result = _finish(features, task, settings, run, known, with_foreign=known is not None)
     _report_unlabelled(result, run)
     return result
@@ -92,12 +86,10 @@ def update(earlier: Pretrained, kept: np.ndarray, task: Task, settings: Pretrain
 def _scales(
     encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run
 ) -> dict[int, TokenEncoder]:
-    """What `choose_scales` gives, unless the settings decide or there is a class of good parts."""
-    if settings.smallest_defect:
-        magnification = min(1.0, DEFECT_TOKENS * encoder.tiling.patch / settings.smallest_defect)
-        encoder = replace(encoder, tiling=replace(encoder.tiling, magnification=magnification))
-    # No cross-validation can show that shrinking is safe for a defect that nobody has seen.
-    if settings.max_tokens or settings.smallest_defect or task.good is not None:
+    """What `choose_scales` gives, unless the settings decide."""
+    magnification = finest_magnification(encoder.tiling.patch, settings)
+    encoder = replace(encoder, tiling=replace(encoder.tiling, magnification=magnification))
+    if settings.max_tokens or settings.smallest_defect:
         return {NO_FOLD: lightened(limited(encoder, settings.max_tokens or MAX_TOKENS), task, settings)}
     return choose_scales(encoder, task, settings, run)
 
@@ -122,10 +114,10 @@ def _fit_to_detect(encoder: TokenEncoder, task: Task, settings: PretrainedSettin
 
 
 def _fit_at(encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run) -> Fit:
-    pooling = fit_pooling(encoder, task, settings, run)
-    detector, overview = fit_detectors(encoder, task, settings, run)
-    network = PretrainedNetwork(encoder, pooling, detector=detector, overview=overview)
-    with Features(network, views_to_make(encoder.tiling, task, settings)) as features:
+    inspector = None if task.good is None else fit_inspector(encoder, task, settings, run)
+    network = PretrainedNetwork(encoder, fit_pooling(encoder, task, settings, run, inspector))
+    tiling = (inspector and inspector.products[0].registration.tiling) or encoder.tiling
+    with Features(network, views_to_make(tiling, task, settings), inspector) as features:
         return _finish(features, task, settings, run)
 
 
@@ -134,7 +126,7 @@ def _finish(
     task: Task,
     settings: PretrainedSettings,
     run: Run,
-    earlier: tuple[MemoryBank, np.ndarray] | None = None,
+    earlier: tuple[OwnedTokens, np.ndarray] | None = None,
     with_foreign: bool = True,
 ) -> Fit:
     features.extract(task, run)
@@ -142,17 +134,32 @@ def _finish(
     if with_foreign:
         widths = predictor.encoder.widths()
         foreign, quantiles = fit_foreign_score(
-            features.probes, np.array(features.probed), widths, settings.bank_size // 2, task, earlier, run
+            features.probes, np.array(features.probed), widths, settings.bank_size // 5, task, earlier, run
         )
         exemplars = replace(
             predictor.exemplars, quantiles=quantiles[predictor.exemplars.rows].astype(np.float32)
         )
         predictor = replace(predictor, foreign=foreign, exemplars=exemplars)
         held_out = held_out._replace(foreign=quantiles - foreign.threshold)
-    if features.network.detector is not None:
-        predictor, held_out = add_anomaly_branch(predictor, held_out, features, task, run)
     own = inner_logits[NO_FOLD]
-    return Fit(predictor, held_out, np.where(np.isnan(own), held_out.classes, own))
+    fit = Fit(predictor, held_out, np.where(np.isnan(own), held_out.classes, own))
+    if features.inspector is None:
+        return fit
+    inspector, scores, calibrated = calibrate_inspector(features.inspector, features.records, task, run)
+    held_out = held_out._replace(anomaly=scores.anomaly, resemblance=scores.resemblance)
+    _report_products(inspector, run)
+    return fit._replace(
+        predictor=replace(predictor, inspector=inspector), held_out=held_out, calibrated=calibrated
+    )
+
+
+def _report_products(inspector: Inspector, run: Run) -> None:
+    kinds = [each.in_words() for each in inspector.products]
+    if len(kinds) == 1:
+        return run.progress.inform(f"The good images show one product: {kinds[0]}.")
+    run.progress.inform(
+        list_problems(f"The good images show {len(kinds)} products, each judged by its own:", kinds)
+    )
 
 
 def _report_unlabelled(result: Fit, run: Run) -> None:

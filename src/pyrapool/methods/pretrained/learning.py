@@ -104,9 +104,8 @@ def learn(
     for fold, own in tuned.items():
         inner_logits[fold][tuning] = own.logits
     kept = order[:MAX_EXEMPLARS]
-    worst = features.worst.take(tuning) if len(features.worst) else None
     exemplars = Exemplars(
-        kept, features.vectors.take(kept), candidates, worst, (), features.views, unlabelled=unlabelled
+        kept, features.vectors.take(kept), candidates, features.views, unlabelled=unlabelled
     )
     predictor = Pretrained(features.network.encoder, pooling, heads[NO_FOLD, final], exemplars)
     return Learned(predictor, Scores(table[:, :-1], table[:, -1]), inner_logits)

@@ -1,11 +1,12 @@
 """The forward pass of the default method. Training, prediction, attribution and ONNX export all run it.
 
 image -> tiles -> tokens with positions -+-> class maps, pooled statistics -> class scores
-                                         +-> anomaly map -> anomaly score
                                          +-> box or mask head -> detections
+
+An `Inspector` gives it the upright image of each part, and compares the same tiles with good parts.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from operator import call
 from typing import NamedTuple
@@ -13,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run
@@ -21,13 +21,9 @@ from pyrapool.core.sample import Region
 from pyrapool.core.threads import Mapper, helper_thread
 from pyrapool.features.tiling import Places, Plan, arranged
 from pyrapool.features.tokens import TileTokens, TokenEncoder
-from pyrapool.methods.pretrained.anomaly import AnomalyDetector, WorstTokens
 from pyrapool.methods.pretrained.detection.locator import Located, Locator
 from pyrapool.methods.pretrained.familiarity import LATTICE, ForeignScore, probe
 from pyrapool.methods.pretrained.head import ClassHead
-from pyrapool.methods.pretrained.known_defects import DefectResemblance
-from pyrapool.methods.pretrained.memory_bank import LeftOut
-from pyrapool.methods.pretrained.overview import Overview
 from pyrapool.methods.pretrained.pooling import PoolingState, TokenPooling
 from pyrapool.nn.devices import one_torch_thread
 
@@ -39,14 +35,12 @@ class TokenMaps(NamedTuple):
         positions: ... x 2, the (x, y) of each token's centre in the upright image.
         inside: whether it lies in the region, and not in the region's context.
         classes: ... x K, the class maps. Without a multiple-instance classifier, K is 0.
-        anomaly: the anomaly map. Without a memory bank it is 0.
         embedded: ... x E in half precision, for the detection branch. Unless it shares these tokens, E is 0.
     """
 
     positions: Tensor
     inside: Tensor
     classes: Tensor
-    anomaly: Tensor
     embedded: Tensor
 
 
@@ -56,14 +50,19 @@ class State(NamedTuple):
     Attributes:
         pooling: the sums and the candidates.
         probes: the tokens at the points of a lattice, from which `ForeignScore` follows.
-        worst: the most anomalous tokens; `None` without a memory bank.
-        overview: those of the overview, which is read before the tiles; `None` without one.
     """
 
     pooling: PoolingState
     probes: Tensor
-    worst: WorstTokens | None
-    overview: WorstTokens | None = None
+
+    @classmethod
+    def of(cls, flat: Sequence[Tensor]) -> "State":
+        """Undoes `flat`."""
+        return cls(PoolingState(*flat[:-1]), flat[-1])
+
+    def flat(self) -> list[Tensor]:
+        """Returns its tensors in a list, as a loop of ONNX carries them."""
+        return [*self.pooling, self.probes]
 
 
 class Pooled(NamedTuple):
@@ -73,13 +72,11 @@ class Pooled(NamedTuple):
         vectors: the named vectors.
         candidates: tokens x M, for the multiple-instance classifier.
         state: after the last tile.
-        layers: if there is an overview, the tiles' anomaly map and its own, each on its own grid.
     """
 
     vectors: dict[str, Tensor]
     candidates: Tensor
     state: State
-    layers: tuple[Tensor, ...] = ()
 
     @property
     def joined(self) -> Tensor:
@@ -97,9 +94,6 @@ class PretrainedNetwork(nn.Module):
         pooling: from tokens to vectors and candidates.
         head: from those to scores.
         neighbours: the training images as the head's `embed` gives them.
-        detector: the anomaly branch, if there is a class of good parts.
-        overview: adds to it, if the images are large.
-        resemblance: compares its worst tokens with those of known defects, if there are any.
         foreign: tells an image that is unlike all training images.
         locator: the detection branch, which `locate` runs on the maps.
     """
@@ -112,16 +106,12 @@ class PretrainedNetwork(nn.Module):
         pooling: TokenPooling,
         head: ClassHead | None = None,
         neighbours: Tensor | None = None,
-        detector: AnomalyDetector | None = None,
-        overview: Overview | None = None,
-        resemblance: DefectResemblance | None = None,
         foreign: ForeignScore | None = None,
         locator: Locator | None = None,
     ) -> None:
         super().__init__()
-        self.encoder, self.pooling, self.head, self.detector = encoder, pooling, head, detector
-        self.overview, self.resemblance, self.foreign = overview, resemblance, foreign
-        self.locator = locator
+        self.encoder, self.pooling, self.head = encoder, pooling, head
+        self.foreign, self.locator = foreign, locator
         self.lattice = LATTICE if foreign is None else foreign.lattice
         self.register_buffer("neighbours", neighbours)
 
@@ -131,8 +121,8 @@ class PretrainedNetwork(nn.Module):
         region: Region,
         run: Run,
         zoom: float = 1.0,
-        left_out: np.ndarray | None = None,
         tiles: Iterable[TileTokens] | None = None,
+        close_ups: tuple[Tensor, Tensor] | None = None,
     ) -> tuple[TokenMaps, Pooled, Scores | None]:
         """Reads a region of an H x W or H x W x 3 image, holding a few tiles in memory at a time.
 
@@ -141,40 +131,21 @@ class PretrainedNetwork(nn.Module):
             region: inside the image.
             run: supplies the device, the threads and the cache of tokens.
             zoom: multiplies the number of tokens.
-            left_out: training rows that the memory banks are to be searched without.
             tiles: the encoder's tiles of this region, if the caller has them already.
+            close_ups: more tokens for the class maps, as `TokenPooling.seeded` takes them.
 
         Returns:
             The maps, what is pooled from the tokens, and the scores if there is a head.
         """
         plan = self.encoder.plan(image, region, zoom)
         tiles, state = self.encoder.tiles(image, plan, run) if tiles is None else tiles, self.empty()
-        held_out = (
-            None if left_out is None or self.detector is None else self.detector.bank.left_out(left_out)
-        )
-        if self.overview is None:
-            return self.read(tiles, plan, region, state, run, held_out)
-        coarse, worst = self.overview(self.encoder, image, region, run, left_out)
-        maps, pooled, scores = self.read(tiles, plan, region, state._replace(overview=worst), run, held_out)
-        pooled = pooled._replace(layers=(maps.anomaly, coarse))
-        coarse = functional.interpolate(coarse[None, None], maps.anomaly.shape, mode="nearest-exact")[0, 0]
-        return maps._replace(anomaly=maps.anomaly.maximum(coarse)), pooled, scores
-
-    def read(
-        self,
-        tiles: Iterable[TileTokens],
-        plan: Plan,
-        region: Region,
-        state: State,
-        run: Run,
-        left_out: LeftOut | None = None,
-    ) -> tuple[TokenMaps, Pooled, Scores | None]:
-        """Runs `step` on each of the plan's tiles, from `state`, and then `finish`."""
+        if close_ups is not None:
+            state = state._replace(pooling=self.pooling.seeded(*close_ups, plan))
 
         def pieces(mapper: Mapper) -> Iterator[tuple[TokenMaps, Places]]:
             nonlocal state
             for tile in tiles:
-                piece, state = self.step(state, tile, plan, left_out, mapper)
+                piece, state = self.step(state, tile, plan)
                 yield piece, tile.places
 
         with one_torch_thread(), helper_thread(one_torch_thread(), run.each > 1) as mapper:
@@ -190,31 +161,18 @@ class PretrainedNetwork(nn.Module):
     def empty(self) -> State:
         """Returns the state before the first tile."""
         probes = torch.zeros(self.lattice**2, len(self.pooling.whitening.mean))
-        return State(self.pooling.empty(), probes, None if self.detector is None else self.detector.empty())
+        return State(self.pooling.empty(), probes)
 
-    def step(
-        self,
-        state: State,
-        tile: TileTokens,
-        plan: Plan,
-        left_out: LeftOut | None = None,
-        mapper: Mapper = map,
-    ) -> tuple[TokenMaps, State]:
+    def step(self, state: State, tile: TileTokens, plan: Plan) -> tuple[TokenMaps, State]:
         """Returns the maps of one tile, and `state` with that tile. It is the body of ONNX's loop."""
         middle, last = self.pooling.whitening(tile.tokens)
         instances = None if self.head is None else self.head.instances
         classes = middle[:, :0] if instances is None else instances.maps(middle)
-        anomaly, worst = torch.zeros_like(middle[:, 0]), state.worst
-        if self.detector is not None and worst is not None:
-            anomaly = self.detector(tile.tokens, left_out, mapper)
-            worst = self.detector.merge(worst, anomaly, tile.tokens, tile.places.inside)
         locator = self.locator
         embedded = middle[:, :0] if locator is None or locator.tiling else locator.embed(tile.tokens)
-        maps = TokenMaps(tile.places.positions, tile.places.inside, classes, anomaly, embedded.half())
+        maps = TokenMaps(tile.places.positions, tile.places.inside, classes, embedded.half())
         probes = state.probes + probe(tile, plan, self.lattice)
-        return maps, State(
-            self.pooling(state.pooling, tile, (middle, last), plan), probes, worst, state.overview
-        )
+        return maps, State(self.pooling(state.pooling, tile, (middle, last), plan), probes)
 
     def finish(self, state: State, region: Tensor, mapper: Mapper = map) -> tuple[Pooled, Scores | None]:
         """Pools and scores an image once all its tiles are in `state`. `region` is xmin, ymin, xmax, ymax."""
@@ -230,12 +188,4 @@ class PretrainedNetwork(nn.Module):
         pooled = Pooled(vectors, state.pooling.candidates[self.pooling.filled(state.pooling)], state)
         if self.head is None:
             return pooled, None
-        scores = self.head(pooled.joined[None], pooled.candidates[None], self.neighbours)
-        if self.detector is not None and state.worst is not None:
-            scores = scores._replace(anomaly=self.detector.score(state.worst))
-        if self.overview is not None and state.overview is not None:
-            coarse = self.overview.detector.score(state.overview) + self.overview.offset
-            scores = scores._replace(anomaly=scores.anomaly.maximum(coarse))
-        if self.resemblance is not None and state.worst is not None:
-            scores = scores._replace(resemblance=self.resemblance(state.worst.tokens))
-        return pooled, scores
+        return pooled, self.head(pooled.joined[None], pooled.candidates[None], self.neighbours)

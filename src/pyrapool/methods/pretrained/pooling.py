@@ -89,6 +89,21 @@ class TokenPooling(nn.Module):
             torch.zeros(self.candidates),
         )
 
+    def seeded(self, tokens: Tensor, shares: Tensor, plan: Plan) -> PoolingState:
+        """Returns the state before the first tile, with candidates from the N x C `tokens` of close-ups.
+
+        Their N x 2 points are given as `shares` of the image's width and height.
+        """
+        state, middle = self.empty(), self.whitening(tokens)[0]
+        contrast, kept = torch.cat([state.contrast, (middle - middle.mean(0)).square().sum(1)]).topk(
+            self.candidates
+        )
+        rows, columns = (shares.flip(1) * plan.tokens).long().clamp(min=0).minimum(plan.tokens - 1).unbind(1)
+        numbers = torch.cat([state.numbers, (rows * plan.tokens[1] + columns).float()])[kept]
+        return state._replace(
+            contrast=contrast, candidates=torch.cat([state.candidates, middle])[kept], numbers=numbers
+        )
+
     def forward(
         self, state: PoolingState, tile: TileTokens, whitened: tuple[Tensor, Tensor], plan: Plan
     ) -> PoolingState:

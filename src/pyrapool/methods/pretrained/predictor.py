@@ -1,25 +1,27 @@
 """The fitted default method: the parts of its network, and the training features that `update` needs."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from pyrapool.core.predictor import Attributor, Output, Predictor, Replay, Scores
+from pyrapool.core.predictor import Attributor, Contributions, Output, Predictor, Replay, Scores
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region, Sample
 from pyrapool.data import load_sample
 from pyrapool.features.tokens import TokenEncoder
-from pyrapool.methods.pretrained.anomaly import AnomalyDetector
 from pyrapool.methods.pretrained.attribution import attribute
 from pyrapool.methods.pretrained.detection.locator import Located, Locator
+from pyrapool.methods.pretrained.extraction import upright_sample
 from pyrapool.methods.pretrained.familiarity import ForeignScore
 from pyrapool.methods.pretrained.head import ClassHead
-from pyrapool.methods.pretrained.known_defects import DefectResemblance
-from pyrapool.methods.pretrained.network import Pooled, PretrainedNetwork, TokenMaps
-from pyrapool.methods.pretrained.overview import Overview
+from pyrapool.methods.pretrained.inspection.calibration import remembered_scores
+from pyrapool.methods.pretrained.inspection.geometry import placed
+from pyrapool.methods.pretrained.inspection.inspector import Examined, Inspector, anomaly_map, examine_parts
+from pyrapool.methods.pretrained.network import Pooled, PretrainedNetwork
 from pyrapool.methods.pretrained.pooling import TokenPooling
 from pyrapool.methods.pretrained.views import ExtraView
 from pyrapool.nn.devices import one_torch_thread
@@ -33,8 +35,6 @@ class Exemplars:
         rows: the place of each among the training samples.
         vectors: images x views x D, the pooled vectors. The first view is the original.
         candidates: (the first of those images) x tokens x M.
-        worst: (the same) x W x C, as `Features` has them; `None` without a memory bank.
-        outliers: the training rows of good images that stood out.
         views: those that follow the original.
         quantiles: images; what `ForeignScore` gave each without its group, before the threshold.
         unlabelled: P x D, the pooled vectors of the unlabelled images, if there are any.
@@ -43,11 +43,18 @@ class Exemplars:
     rows: np.ndarray
     vectors: np.ndarray
     candidates: np.ndarray
-    worst: np.ndarray | None
-    outliers: tuple[int, ...]
     views: tuple[ExtraView, ...]
     quantiles: np.ndarray | None = None
     unlabelled: np.ndarray | None = None
+
+
+class _Read(NamedTuple):
+    """The `output` for an image, and what an explanation needs: with an inspector, of its worst `part`."""
+
+    output: Output
+    pooled: Pooled
+    located: Located | None
+    part: Examined | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +67,7 @@ class Pretrained(Predictor):
     pooling: TokenPooling
     head: ClassHead
     exemplars: Exemplars
-    detector: AnomalyDetector | None = None
-    overview: Overview | None = None
-    resemblance: DefectResemblance | None = None
+    inspector: Inspector | None = None
     foreign: ForeignScore | None = None
     locator: Locator | None = None
 
@@ -70,52 +75,70 @@ class Pretrained(Predictor):
     def network(self) -> PretrainedNetwork:
         """The forward pass."""
         originals = self.exemplars.vectors[: len(self.exemplars.candidates), 0]
-        searches = self.detector, self.overview, self.resemblance, self.foreign, self.locator
-        return PretrainedNetwork(self.encoder, self.pooling, self.head, self.head.embed(originals), *searches)
+        neighbours = self.head.embed(originals)
+        return PretrainedNetwork(
+            self.encoder, self.pooling, self.head, neighbours, self.foreign, self.locator
+        )
 
     @property
     def remembered(self) -> np.ndarray:
         return self.exemplars.rows
 
     @property
-    def outliers(self) -> tuple[int, ...]:
-        return self.exemplars.outliers
+    def has_zones(self) -> bool:
+        return any(each.registration.zones for each in (self.inspector.products if self.inspector else ()))
 
     def infer(self, sample: Sample, run: Run) -> Output:
+        return self._read(*load_sample(sample), run).output
+
+    def anomaly(self, sample: Sample, run: Run, left_out: Sequence[int] | None = None) -> float:
+        assert self.inspector is not None
         image, region = load_sample(sample)
-        maps, pooled, scores = self.network(image, region, run)
-        scores = self._over_views(scores, pooled, image, region, run)
-        return self._output(maps, pooled, scores, self.network.locate(maps, image, region, run))
+        product = self.inspector.products[self.inspector.product_of(image, region)]
+        parts = examine_parts(
+            product, PretrainedNetwork(self.encoder, self.pooling), image, region, run, left_out
+        )
+        return max(float(each.measured.anomaly) for each in parts)
+
+    def remembered_scores(self, wanted: np.ndarray, run: Run) -> tuple[np.ndarray, Scores]:
+        assert self.inspector is not None
+        return remembered_scores(self.inspector, wanted, run)
 
     def prefetch(self, sample: Sample, run: Run) -> None:
         """Puts the tokens of a sample's extra views in the cache, for a later training."""
-        image, region = load_sample(sample)
+        image, region = upright_sample(self.inspector, sample)
         for view in self.exemplars.views:
             view.vector(self.network, image, region, run)
 
-    def anomaly_score(self, anomaly_map: np.ndarray) -> float:
-        assert self.detector is not None
-        return float(np.sort(anomaly_map, axis=None)[-self.detector.top_k :].mean())
-
     def dry_run(self, sample: Sample, run: Run) -> Output:
-        if self.locator is not None:
+        if self.locator is not None or self.inspector is not None:
             return self.infer(sample, run)
-        return self._output(*self.network(*load_sample(sample), run, zoom=0))
+        return self._output(*self.network(*load_sample(sample), run, zoom=0)[1:])
 
     def explain(self, sample: Sample, run: Run) -> tuple[Output, Attributor]:
         image, region = load_sample(sample)
-        plan = self.encoder.plan(image, region)
-        tiles = Replay(lambda: self.encoder.tiles(image, plan, run))
-        maps, pooled, scores = self.network(image, region, run, tiles=tiles)
-        scores = self._over_views(scores, pooled, image, region, run)
-        if located := self.network.locate(maps, image, region, run):
-            return self._output(maps, pooled, scores, located), located.attribute
-        return self._output(maps, pooled, scores), lambda contrast: attribute(
-            self.network, pooled.state.pooling, tiles, plan, region, torch.from_numpy(contrast)
-        )
+        output, pooled, located, part = self._read(image, region, run)
+        pixels, within = (image, region) if part is None else part.sight[:2]
+        plan = self.encoder.plan(pixels, within)
+        replay = cache(lambda: Replay(lambda: self.encoder.tiles(pixels, plan, run)))
+
+        def attributed(contrast: np.ndarray) -> Iterator[Contributions]:
+            state = pooled.state.pooling
+            for each in attribute(self.network, state, replay(), plan, within, torch.from_numpy(contrast)):
+                if part is not None:
+                    placement = part.sight.placement
+                    points = placed(placement.pose, placement.points(torch.from_numpy(each.positions)))
+                    each = each._replace(positions=points.numpy() + region[:2])
+                yield each
+
+        return output, located.attribute if located else attributed
 
     def shrinks(self, width: int, height: int) -> bool:
-        return self.encoder.tiling.shrinks(width, height)
+        if self.inspector is not None and not all(each.reads_every_pixel for each in self.inspector.products):
+            return True
+        return self.encoder.tiling.shrinks(width, height) and not (
+            self.inspector and self.inspector.products[0].screen
+        )
 
     def describe(self) -> dict[str, Any]:
         mix, tiling = self.head.mix, self.encoder.tiling
@@ -124,11 +147,8 @@ class Pretrained(Predictor):
             "depths": ",".join(map(str, self.encoder.depths)),
             "tokens": f"{tiling.min_tokens} to {tiling.max_tokens}",
         }
-        if self.detector is not None:
-            facts["memory bank entries"] = len(self.detector.bank.entries.owners)
-            facts["overview"] = (
-                "none" if self.overview is None else f"at {self.overview.tiling.magnification:.0%}"
-            )
+        for number, product in enumerate(self.inspector.products if self.inspector else (), 1):
+            facts[f"product {number}"] = product.in_words()
         if self.locator is not None:
             facts["detector"] = (
                 f"{len(self.locator.heads)} {'mask' if self.locator.has_masks else 'box'} heads"
@@ -147,7 +167,7 @@ class Pretrained(Predictor):
 
     def kernel_weights(self) -> dict[str, float]:
         # With good parts alone, there was nothing to weigh them by.
-        alone = self.detector is not None and len(self.head.bias) == 1
+        alone = self.inspector is not None and len(self.head.bias) == 1
         return (
             {} if alone or self.locator else dict(zip(self.pooling.names, self.head.mix.kernels, strict=True))
         )
@@ -169,25 +189,37 @@ class Pretrained(Predictor):
         with one_torch_thread():
             return scores._replace(classes=self.head.classify(vectors[None], pooled.candidates[None]))
 
-    def _output(
-        self, maps: TokenMaps, pooled: Pooled, scores: Scores | None, located: Located | None = None
-    ) -> Output:
+    def _read(self, image: np.ndarray, region: Region, run: Run) -> _Read:
+        part, more = None, dict[str, Any]()
+        if (inspector := self.inspector) is None:
+            maps, pooled, scores = self.network(image, region, run)
+            scores = self._over_views(scores, pooled, image, region, run)
+        else:
+            product = inspector.products[inspector.product_of(image, region)]
+            parts = list(examine_parts(product, self.network, image, region, run))
+            sight, maps, pooled, scores, measured, *_ = part = max(
+                parts, key=lambda each: float(each.measured.anomaly)
+            )
+            assert scores is not None
+            with one_torch_thread():
+                scores = self._over_views(scores, pooled, sight.pixels, sight.region, run)
+                scores = inspector.scored(scores, parts)
+                more = {
+                    "anomaly_map": anomaly_map(product, parts, region),
+                    "zones": tuple(
+                        zone for each in parts for zone in product.zones_of(each.sight.placement, region)
+                    ),
+                    "nearest_good": product.references and product.references.pictures[int(measured.nearest)],
+                }
+        located = self.network.locate(maps, image, region, run)
+        return _Read(self._output(pooled, scores, located)._replace(**more), pooled, located, part)
+
+    def _output(self, pooled: Pooled, scores: Scores | None, located: Located | None = None) -> Output:
         assert scores is not None
         scores = scores._replace(classes=located.scores) if located else scores
         vectors = dict(pooled.vectors)
         if self.head.instances is not None:
             vectors["supervised"] = self.head.instances(pooled.candidates[None])[0]
         arrays = {name: vector[None].numpy() for name, vector in vectors.items()}
-        anomalies = () if self.detector is None else (maps.anomaly, *pooled.layers)
-        whole, *layers = [_within(each.numpy(), maps.inside.numpy()) for each in anomalies] or [None]
         scores = Scores(*(None if part is None else part.numpy() for part in scores))
-        return Output(scores, arrays, whole, located.detections if located else None, tuple(layers))
-
-
-def _within(values: np.ndarray, inside: np.ndarray) -> Any:
-    """Cuts the context off a map. `inside` marks the region's tokens, on a grid that may be finer."""
-    places = [
-        np.unique(((np.flatnonzero(own) + 0.5) * count / len(own)).astype(int))
-        for own, count in zip(map(np.ravel, (inside.any(1), inside.any(0))), values.shape, strict=True)
-    ]
-    return values[np.ix_(*places)]
+        return Output(scores, arrays, detections=located.detections if located else None)

@@ -18,8 +18,8 @@ from pyrapool.methods.method import Task
 from pyrapool.methods.pretrained.extraction import Features, fit_pooling
 from pyrapool.methods.pretrained.learning import learn
 from pyrapool.methods.pretrained.network import PretrainedNetwork
-from pyrapool.methods.pretrained.overview import overview_tiling
 from pyrapool.methods.pretrained.settings import PretrainedSettings
+from pyrapool.nn.devices import choose_device
 from pyrapool.validation.out_of_fold import NO_FOLD, scorable_folds
 
 # The coarsest scale that is tried, in tokens an image. Each next one has at least twice as many.
@@ -33,18 +33,25 @@ SETTLED, VISIBLE = 0.05, 0.4
 UNTRIED_REDUCTION = 8
 # The side, in tokens, of a tile under the setting `light_tiles`. In a larger one, attention costs more.
 LIGHT_TILE_SIDE = 16
+# That setting applies to images of this many tokens or more.
+LIGHT_FROM = 1728
 
 
 def coarsest_encoder(
     backbone: Backbone,
     settings: PretrainedSettings,
+    run: Run,
     intensity: tuple[float, float],
     context: tuple[int, int] = (0, 0),
 ) -> TokenEncoder:
     """Returns the encoder that reads every image at the setting `tokens`. `context` is as in `Tiling`."""
     tiling = Tiling(backbone.patch, settings.tokens, settings.tokens, context)
-    depths, int8 = backbone.choose_depths(settings.depths), settings.int8 and backbone.is_dinov2
-    return TokenEncoder(backbone, depths, tiling, intensity, settings.bfloat16, int8=int8)
+    depths, int8 = backbone.choose_depths(settings.depths), settings.int8
+    if int8 is None:
+        int8 = choose_device(run.device).type == "cpu" and not settings.bfloat16
+    return TokenEncoder(
+        backbone, depths, tiling, intensity, settings.bfloat16, int8=int8 and backbone.is_dinov2
+    )
 
 
 def limited(encoder: TokenEncoder, tokens: float) -> TokenEncoder:
@@ -54,12 +61,9 @@ def limited(encoder: TokenEncoder, tokens: float) -> TokenEncoder:
 
 
 def lightened(encoder: TokenEncoder, task: Task, settings: PretrainedSettings) -> TokenEncoder:
-    """Applies the setting `light_tiles`, if the task's images are large at the encoder's scale.
-
-    Small tiles show a small flaw as well as large ones do, and a wide one less well. So they are used only
-    for images that are large enough for an overview. A detector, which has none, keeps its tiles.
-    """
-    if not settings.light_tiles or task.detect or overview_tiling(encoder.tiling, task.sizes) is None:
+    """Applies the setting `light_tiles`, if the task's images are large at the encoder's scale."""
+    typical = np.median(encoder.tiling.count_tokens(task.sizes.prod(axis=1)))
+    if not settings.light_tiles or task.detect or typical < LIGHT_FROM:
         return encoder
     tiling = replace(encoder.tiling, tile_side=LIGHT_TILE_SIDE, overlap=0)
     return replace(encoder, tiling=tiling, depths=encoder.backbone.choose_depths(settings.depths, light=True))

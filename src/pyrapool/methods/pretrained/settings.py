@@ -59,6 +59,12 @@ class PretrainedSettings(Settings):
     smallest_defect: Annotated[Annotated[float, Field(gt=0)] | None, OrNone] = Field(
         None, description="Its width in pixels. Images are shrunk as far as that allows, to save time."
     )
+    view_tokens: Annotated[Tokens | None, OrNone] = Field(
+        None, description="Of an inspector's view of the whole part. By default 576, or 1,024 of a surface."
+    )
+    close_ups: Annotated[int, Field(ge=0, le=256)] = Field(
+        6, description="The windows of a larger part that an inspector reads at full resolution."
+    )
     context: bool = Field(True, description="Read a region with its surroundings.")
     views: bool = Field(
         True, description="With few images, also train on mirrored, rescaled and turned copies."
@@ -81,10 +87,12 @@ class PretrainedSettings(Settings):
         description="With --detect, the steps of each head. By default 500, or more for many images.",
     )
     bank_size: Annotated[int, Field(ge=16, le=2**16)] = Field(
-        4096, description="The most tokens in the memory bank. Half as many tell a foreign image."
+        10_240, description="The most tokens in a memory bank. A fifth as many tell a foreign image."
     )
     bfloat16: bool = Field(False, description="Compute in bfloat16 on a CPU that has it natively.")
-    int8: bool = Field(False, description="Run a DINOv2 in 8-bit integers, in training and prediction alike.")
+    int8: Annotated[bool | None, OrNone] = Field(
+        None, description="Run a DINOv2 in 8-bit integers. By default, unless bfloat16 or a GPU is used."
+    )
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -92,7 +100,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "tokens": 64,
         "preferred_tokens": 64,
         "light_tiles": True,
-        "bank_size": 2048,
+        "view_tokens": 256,
+        "close_ups": 4,
+        "bank_size": 5120,
         "bfloat16": True,
         "int8": True,
     },

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
-from pyrapool.core.detection import Detection, GroundTruth, finding_score
+from pyrapool.core.detection import Detection, GroundTruth
 from pyrapool.core.errors import DataError
 from pyrapool.core.rows import Shelf
 from pyrapool.core.run import Run, one_thread
@@ -106,18 +106,23 @@ def add_detection_branch(
     items = [(task.samples[row], int(folds[row])) for row in rows]
     found = list(run.spread(_locate, shared, items, "Validating the detector"))
     scored = {row: detections for row, (detections, _) in zip(rows, found, strict=True) if usable[row]}
-    validation = validate_detections(
-        list(scored.values()), [truths[row] for row in scored], len(task.classes), has_masks
+    validation, moved = validate_detections(
+        list(scored.values()),
+        [truths[row] for row in scored],
+        folds[list(scored)],
+        len(task.classes),
+        has_masks,
     )
     threshold, scores = float(logit(validation.min_confidence)), np.full(shown.shape, np.nan)
-    finding_scores = np.full(len(shown), np.nan)
-    for row, (detections, peaks) in zip(rows, found, strict=True):
+    for row, (_, peaks) in zip(rows, found, strict=True):
         scores[row] = peaks - threshold * shown.any(axis=0)
-        # A peak under which the mask is empty is no finding, and fails no part.
-        strongest = max((each.confidence for each in detections), default=0)
-        finding_scores[row] = finding_score(strongest, validation.min_confidence)
-    predictor = replace(predictor, locator=joined(trained, threshold))
-    return Fit(predictor, fit.held_out._replace(classes=scores), None, validation, finding_scores)
+    return fit._replace(
+        predictor=replace(predictor, locator=joined(trained, threshold)),
+        held_out=fit.held_out._replace(classes=scores),
+        final_scale=None,
+        detection=validation,
+        detections=dict(zip(scored, moved, strict=True)),
+    )
 
 
 def _train_heads(
