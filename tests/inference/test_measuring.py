@@ -7,9 +7,8 @@ from skimage.draw import disk
 
 from pyrapool import Region
 from pyrapool.core.detection import Detection
-from pyrapool.inference import measuring
 from pyrapool.inference.findings import measure
-from pyrapool.inference.measuring import shape_length
+from pyrapool.inference.measuring import count_pieces, shape_length
 from pyrapool.inference.rough import anomaly_detections, patches
 
 
@@ -33,14 +32,24 @@ def test_a_crack_has_its_length_and_width_at_any_angle(length, degrees, bend, se
     assert (finding.length_mm, finding.area_mm2) == pytest.approx((finding.length / 10, mask.sum() / 100))
 
 
-def test_a_spur_adds_nothing_and_a_second_piece_its_own_length():
+def test_branches_pieces_and_rings_have_their_whole_length():
     bent = np.zeros((110, 100), bool)
     bent[:3] = bent[:100, :3] = True
-    assert shape_length(bent) == pytest.approx(197, abs=3)
-    bent[:20, 50:53] = True
-    assert shape_length(bent) == pytest.approx(197, abs=3)
+    assert shape_length(bent) == pytest.approx(197, abs=4)
+    bent[:43, 50:53] = True
+    assert shape_length(bent) == pytest.approx(237, abs=6)
     bent[107:, 20:80] = True
-    assert shape_length(bent) == pytest.approx(257, abs=6)
+    assert shape_length(bent) == pytest.approx(297, abs=8)
+    ring = abs(np.hypot(*np.mgrid[-95:96, -95:96]) - 90) < 1.5
+    assert shape_length(ring) == pytest.approx(565, rel=0.02)
+
+
+@given(st.integers(1, 4), st.integers(5, 30), st.floats(0, np.pi))
+def test_touching_discs_are_counted(count, radius, angle):
+    mask = np.zeros((16 * radius,) * 2, bool)
+    for step in 1.85 * radius * np.arange(count):
+        mask[disk(8 * radius + step * np.array([np.sin(angle), np.cos(angle)]), radius)] = True
+    assert count_pieces(mask) == count
 
 
 @pytest.mark.parametrize("side", [1, 3, 41])
@@ -51,10 +60,9 @@ def test_solid_shapes(side):
     assert shape_length(np.ones((side, 3 * side), bool)) == pytest.approx(3 * side)
 
 
-def test_a_thick_or_vast_shape_is_measured_on_fewer_pixels(monkeypatch):
-    assert shape_length(crack(600, 30, 0.2, width=30)) == pytest.approx(600, rel=0.06)
-    monkeypatch.setattr(measuring, "MAX_PIXELS", 5000)
-    assert shape_length(crack(600, 30, 0.2)) == pytest.approx(600, rel=0.06)
+def test_a_thick_crack_is_one_piece_of_its_length():
+    thick = crack(600, 30, 0.2, width=30)
+    assert (shape_length(thick), count_pieces(thick)) == (pytest.approx(600, rel=0.06), 1)
 
 
 def test_a_box_has_its_own_sizes_and_at_least_a_pixel():
@@ -76,6 +84,6 @@ def test_patches_lie_where_their_cells_do():
 @given(st.floats(-5, 5), st.integers(0, 99), st.integers(1, 6))
 def test_a_map_has_a_patch_just_if_the_part_fails(defect_score, seed, side):
     values = np.random.default_rng(seed).random((side, side), np.float32)
-    found = anomaly_detections([values], Region(0, 0, 50, 9), (0.8, 0.05), defect_score)
+    found = anomaly_detections(5 * values, Region(0, 0, 50, 9), 3, defect_score)
     assert bool(found) == (defect_score > 0)
     assert all(each.confidence >= 0.5 and each.mask.any() for each in found)

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from openpyxl import Workbook
@@ -7,7 +5,8 @@ from openpyxl import Workbook
 from pyrapool import PyrapoolError, Region
 from pyrapool.core.detection import Detection
 from pyrapool.inference.findings import measure
-from pyrapool.inference.rules import Rule, apply_rules, without_excused
+from pyrapool.inference.objects import painted_out, sized
+from pyrapool.inference.rules import Rule, Size, excused_objects
 from pyrapool.inference.rules_file import read_rules
 
 CLASSES = ("crack", "pit", "Rißé")
@@ -19,8 +18,8 @@ def bar(label, x, y, length, masked=True):
     return measure(Detection(label, 0.9, (x, y, x + length, y + 2), mask), CLASSES, 0.1)
 
 
-def excused(findings, *rules):
-    return [each.excused for each in apply_rules(findings, rules, FRAME)]
+def excused(findings, *rules, largest=None):
+    return list(excused_objects(sized(findings, FRAME, 0.5), (), rules, 0.1, largest or {}))
 
 
 def test_a_small_finding_is_ignored_and_the_rest_are_counted():
@@ -42,12 +41,34 @@ def test_what_may_be_larger_than_it_measures_is_not_ignored():
     assert excused([measure(Detection(0, 1, (10, 10, 35, 35)), CLASSES, None)], rule) == [False]
 
 
-def test_an_excused_finding_accounts_for_the_tokens_along_it_and_not_for_its_box():
-    slant = measure(Detection(0, 1, (100, 100, 200, 200), np.eye(100, dtype=bool)), CLASSES, None)
-    kept = without_excused(np.ones((30, 40)), [replace(slant, excused=True), bar(1, 20, 20, 9)], FRAME)
-    rows, columns = np.mgrid[:30, :40]
-    near = [np.maximum(abs(rows - step), abs(columns - step)) <= 1 for step in range(10, 20)]
-    assert np.array_equal(kept == 0, np.any(near, axis=0))
+def test_a_counted_finding_is_excused_only_up_to_a_size():
+    pits = [bar(1, 20, 20, 10), bar(1, 20, 60, 30)]
+    assert excused(pits, Rule("pit", max_count=3), largest={"pit": (10, 20)}) == [True, False]
+    assert excused(pits, Rule("pit", max_count=3, max_size=Size(2, "mm"))) == [True, False]
+    assert (
+        excused(pits, Rule("pit", max_count=3, max_size=Size(3, "mm")), largest={"pit": (10, 20)})
+        == [True] * 2
+    )
+
+
+def test_a_defect_that_is_joined_to_an_allowed_one_is_not_excused_with_it():
+    pit, rules = sized([bar(1, 20, 20, 10)], FRAME, 0.5), [Rule("pit", max_count=1)]
+    assert excused_objects(pit, ["crack"], rules, None, {}) == (False,)
+    assert excused_objects(pit, ["crack"], [*rules, Rule("crack", max_count=None)], None, {}) == (True,)
+
+
+def test_touching_objects_count_one_by_one():
+    pair = np.hypot(*np.mgrid[-9:10, -9:10]) < 9.5
+    pair = measure(Detection(1, 0.9, (50, 50, 88, 69), np.hstack([pair, pair])), CLASSES, None)
+    assert [excused([pair], Rule("pit", max_count=most)) for most in (1, 2)] == [[False], [True]]
+
+
+def test_an_excused_finding_accounts_for_its_own_pixels_and_not_for_a_stain_round_it():
+    pixels, pit = np.full((60, 80), 0.5, np.float32), bar(1, 36, 30, 8)
+    pixels[15:45, 20:60] = 0.3
+    stained = pixels.copy()
+    pit.box.cut(pixels)[:] = 1
+    assert np.array_equal(painted_out(pixels, [pit]), stained)
 
 
 def read(tmp_path, text, has_scale=True):
@@ -66,6 +87,13 @@ def read(tmp_path, text, has_scale=True):
 def test_a_rules_file_as_people_save_it(tmp_path, text):
     rules = Rule("crack", 0.5, "mm"), Rule("pit", 0.02, "mm2", 3), Rule("Rißé", max_count=None)
     assert read(tmp_path, text) == rules
+
+
+def test_the_largest_size_has_units_too(tmp_path):
+    rules = read(tmp_path, "label;max_count;Max size\npit;3;0,8 mm²\ncrack;1;\n")
+    assert [rule.max_size for rule in rules] == [Size(0.8, "mm2"), None]
+    with pytest.raises(PyrapoolError, match="line 2"):
+        read(tmp_path, "label,max_count,max_size\npit,3,big\n")
 
 
 def test_a_workbook_and_a_file_with_no_rules(tmp_path):

@@ -1,9 +1,10 @@
 """A defect or other object that was found in an image, with its size."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
+import cv2
 import numpy as np
 
 from pyrapool.core.detection import Detection
@@ -25,13 +26,14 @@ class Finding:
         confidence: from 0 to 1.
         box: xmin, ymin, xmax, ymax; from 0, maxima exclusive.
         area: the pixels that it covers.
-        length: along its skeleton; of a box, the longer side.
+        length: along it, with all its branches; of a box, the longer side.
         width: the mean width, which is area / length.
         sized_by: what the sizes are those of: "mask", its own pixels; "box", its box, as the model learned
             from boxes alone; or "map", a patch of the anomaly map or a class map, which is a rough guide.
         mask: `box.height` x `box.width` booleans, true where it is; `None` if only the box is known.
         mm_per_pixel: the model's scale, if it has one.
         excused: whether the model's rules let it pass.
+        zone: the name of the zone that it lies in, if any.
     """
 
     label: str
@@ -44,6 +46,7 @@ class Finding:
     mask: np.ndarray | None = field(default=None, repr=False)
     mm_per_pixel: float | None = None
     excused: bool = False
+    zone: str | None = None
 
     @property
     def area_mm2(self) -> float | None:
@@ -89,6 +92,29 @@ def measure(
     return Finding(
         label, float(detection.confidence), box, area, length, area / length, sized_by, mask, mm_per_pixel
     )
+
+
+def in_zones(findings: Iterable[Finding], zones: Sequence[tuple[str, np.ndarray]]) -> tuple[Finding, ...]:
+    """Names each finding's zone, given their 4 x 2 corners: the smallest that its centre is in, if any.
+
+    Failing that, it is the one that its box overlaps most.
+    """
+
+    def zone(finding: Finding) -> str | None:
+        box = np.array(finding.box, np.float32)[[[0, 1], [2, 1], [2, 3], [0, 3]]]
+        ranks = [
+            (name, cv2.intersectConvexConvex(box, corners)[0], cv2.contourArea(corners), corners)
+            for name, corners in zones
+        ]
+        holding = [
+            (area, name)
+            for name, _, area, own in ranks
+            if cv2.pointPolygonTest(own, box.mean(0).tolist(), False) >= 0
+        ]
+        touched = [(-overlap, name) for name, overlap, *_ in ranks if overlap]
+        return min(holding or touched)[1] if holding or touched else None
+
+    return tuple(replace(each, zone=zone(each)) if zones else each for each in findings)
 
 
 def paint(findings: Iterable[Finding], width: int, height: int) -> np.ndarray:

@@ -1,41 +1,55 @@
-"""The length of a shape that is given as a boolean mask, in Euclidean pixels at any angle."""
+"""The length of a shape that is given as a boolean mask, and how many touching objects it looks like."""
 
+import cv2
 import numpy as np
 from scipy.ndimage import label
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import dijkstra
 
 from pyrapool.core.detection import mean_width
 
-# Steps between pixels overstate a slanted line by up to 8%, so a path is measured in chords of this many.
-CHORD = 6
-# Thinning takes a pass over the whole mask for each pixel of thickness. So a mask is first reduced until it
-# is about this thick, and has at most this many pixels.
-THICKNESS, MAX_PIXELS = 4, 4_000_000
-# A shape that fills this share of its rectangle has no bend to follow, and its skeleton strays into corners.
+# A shape that fills this share of its rectangle has no bend to follow.
 SOLID = 0.7
+# Two round objects are taken to touch if the neck between them is under this share of the larger's width.
+NECK = 0.7
+# A narrower shape, in pixels, shows no neck.
+LEAST_RADIUS = 2.5
 # Unit vectors at every second degree of a half turn. Those 45 places apart are perpendicular.
 _DIRECTIONS = np.stack([np.cos(np.radians(np.arange(0, 180, 2))), np.sin(np.radians(np.arange(0, 180, 2)))])
 
 
 def shape_length(mask: np.ndarray) -> float:
-    """Returns the length of the longest route along a shape's skeleton, from edge to edge.
+    """Returns the whole length of a shape in Euclidean pixels: all its branches, rings and pieces.
 
-    A shape in several pieces has the sum of theirs. No shape is shorter than the smallest rectangle round
-    it. One that nearly fills it, such as a disc or a bar, has that rectangle's length.
+    A thin shape's outline runs along it twice, so the length follows from the perimeter and the area. The
+    outline is first simplified, since steps between pixels and ragged edges would lengthen it. No shape is
+    shorter than the smallest rectangle round it. One that nearly fills that, such as a disc, has its length.
 
     Args:
         mask: H x W booleans, of which at least one is true.
     """
-    from skimage.morphology import skeletonize
-
     area, (short, long) = np.count_nonzero(mask), _rectangle_sides(mask)
     if area >= SOLID * short * long:
         return long
-    factor = max(int(mean_width(mask) / THICKNESS), int(np.ceil((mask.size / MAX_PIXELS) ** 0.5)))
-    path = factor * _longest_paths(skeletonize(reduced(mask, factor)))
-    # A skeleton stops half a width short of each end: length = path + width, and area = length x width.
-    return max(float(path + np.sqrt(path**2 + 4 * area)) / 2, long)
+    outlines, _ = cv2.findContours(np.pad(mask, 1).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    tolerance = max(1.0, mean_width(mask) / 4)
+    # An outline runs through the centres of pixels: half the perimeter is length + width - 2.
+    half = 2 + sum(cv2.arcLength(cv2.approxPolyDP(each, tolerance, True), True) for each in outlines) / 2
+    return max(float(half + np.sqrt(max(half**2 - 4 * area, 0))) / 2, long)
+
+
+def count_pieces(mask: np.ndarray) -> int:
+    """Returns how many round objects an H x W mask looks like: the peaks of its distance transform."""
+    from skimage.morphology import h_maxima
+
+    depths = cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    if (radius := float(depths.max())) < LEAST_RADIUS:
+        return 1
+    step = 1 + int(radius // 16)  # The peaks of a large shape show on fewer pixels.
+    depths = depths[::step, ::step]
+    # Peaks of one height that a ridge joins are one.
+    peaks, hills = h_maxima(depths, (1 - NECK) * radius) > 0, 0
+    for height in np.unique(depths[peaks]):
+        hills += len(np.unique(label(depths > height - (1 - NECK) * radius)[0][peaks & (depths == height)]))
+    return max(hills, 1)
 
 
 def reduced(mask: np.ndarray, factor: int) -> np.ndarray:
@@ -43,37 +57,6 @@ def reduced(mask: np.ndarray, factor: int) -> np.ndarray:
     for axis in (0, 1) if factor > 1 else ():
         mask = np.logical_or.reduceat(mask, np.arange(0, mask.shape[axis], factor), axis)
     return mask
-
-
-def _longest_paths(skeleton: np.ndarray) -> float:
-    """Sums, over the connected pieces, the longest of the shortest paths between two of their pixels."""
-    points = np.argwhere(skeleton)
-    if len(points) < 2:
-        return 0.0
-    numbers = np.full(np.add(skeleton.shape, 2), -1, np.int32)
-    numbers[1:-1, 1:-1][skeleton] = np.arange(len(points))
-    steps = np.array([(0, 1), (1, -1), (1, 0), (1, 1)])
-    neighbours = numbers[tuple((points[:, None] + 1 + steps).T)]
-    step, first = np.nonzero(neighbours >= 0)
-    graph = coo_array(
-        (np.hypot(*steps.T)[step], (first.astype(np.int32), neighbours[step, first])), (len(points),) * 2
-    ).tocsr()
-    pieces = label(skeleton, np.ones((3, 3)))[0][skeleton]
-    lasts = np.cumsum(np.bincount(pieces)[1:]) - 1
-
-    # The pixel furthest from any other is one end of a tree's longest path; that furthest from it, the other.
-    ends = np.argsort(pieces)[lasts]
-    for _ in range(2):
-        distances, previous, _ = dijkstra(graph, False, ends, return_predecessors=True, min_only=True)
-        ends = np.lexsort((distances, pieces))[lasts]
-    total = 0.0
-    for end in ends:
-        path = [end]
-        while previous[path[-1]] >= 0:
-            path.append(previous[path[-1]])
-        corners = np.linspace(0, len(path) - 1, 2 + len(path) // CHORD).round().astype(int)
-        total += np.hypot(*np.diff(points[path][corners], axis=0).T).sum()
-    return float(total)
 
 
 def _rectangle_sides(mask: np.ndarray) -> list[float]:

@@ -1,22 +1,32 @@
-"""Acceptance rules: which findings a part may have, and what else must hold for it to pass."""
+"""Acceptance rules: which findings a part may have."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from math import hypot
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
 
-import numpy as np
-from scipy.ndimage import binary_dilation, label
-
-from pyrapool.core.sample import Region
-from pyrapool.inference.findings import Finding
-from pyrapool.inference.measuring import reduced
+from pyrapool.core.evidence import Sized
 
 UNITS = ("mm", "mm2", "px", "px2")
-# Findings of one class are sized together if they lie in neighbouring cells of this many pixels a side.
-# Otherwise a crack that was found in pieces would pass as several short ones.
-GAP = 8
-# A defect raises the anomaly map in the tokens round it. An excused finding accounts for this many.
-HALO = 1
+# Without `max_size`, a finding may be this much longer than any in training, for the error of measuring it.
+LEEWAY = 1.2
+
+
+class Size(NamedTuple):
+    """A length, if the `unit` is "mm" or "px"; or an area, if it is "mm2" or "px2"."""
+
+    value: float
+    unit: str
+
+    def __str__(self) -> str:
+        return f"{self.value:g} {self.unit}"
+
+    def of(self, found: Sized, mm_per_pixel: float | None) -> float:
+        """Returns a finding's size in this unit."""
+        scale = 1.0 if self.unit.startswith("px") else mm_per_pixel
+        assert scale is not None
+        return found.area * scale**2 if self.unit.endswith("2") else found.length * scale
 
 
 @dataclass(frozen=True)
@@ -25,64 +35,56 @@ class Rule:
 
     Attributes:
         label: the class.
-        ignore_below: a finding that is smaller is not counted.
-        unit: of that size: "mm" or "px" for a length, "mm2" or "px2" for an area.
+        ignore_below, unit: a finding that is smaller is not counted.
         max_count: the most counted findings that a part may have; `None` for any number.
+        max_size: the largest that a counted finding may be. By default, the largest in training.
     """
 
     label: str
     ignore_below: float = 0.0
     unit: str = "px"
     max_count: int | None = 0
+    max_size: Size | None = None
 
-    def size(self, finding: Finding) -> float:
-        """Returns a finding's size in this rule's unit. What lies in a box may be as long as its diagonal."""
-        scale = 1.0 if self.unit.startswith("px") else finding.mm_per_pixel
-        assert scale is not None
-        if self.unit.endswith("2"):
-            return finding.area * scale**2
-        return scale * (hypot(finding.length, finding.width) if finding.mask is None else finding.length)
+    @property
+    def allows_any(self) -> bool:
+        """Whether some finding could pass it."""
+        return self.ignore_below > 0 or self.max_count != 0
 
 
-def apply_rules(findings: Sequence[Finding], rules: Sequence[Rule], region: Region) -> list[Finding]:
-    """Returns the findings of one `region` of an image, with those that the rules accept marked `excused`."""
-    result = list(findings)
+def excused_objects(
+    objects: Sequence[Sized],
+    hidden: Collection[str],
+    rules: Sequence[Rule],
+    mm_per_pixel: float | None,
+    largest: Mapping[str, tuple[float, float]],
+) -> tuple[bool, ...]:
+    """Marks the findings of one image that the rules accept.
+
+    Args:
+        objects: its findings.
+        hidden: the classes that may lie within another's finding. If a rule limits one, nothing is excused.
+        rules: at most one for each class.
+        mm_per_pixel: for the sizes in millimetres.
+        largest: the greatest length and area of each class in training, in pixels.
+    """
+    excused = [False] * len(objects)
+    if set(hidden) - {rule.label for rule in rules if rule.max_count is None}:
+        return tuple(excused)
     for rule in rules:
-        rows = [row for row, each in enumerate(findings) if each.label == rule.label]
-        ignored = _ignored([findings[row] for row in rows], rule, region)
-        few = rule.max_count is None or (~ignored).sum() <= rule.max_count
-        for row in np.compress(ignored | few, rows):
-            result[row] = replace(findings[row], excused=True)
-    return result
-
-
-def _ignored(findings: Sequence[Finding], rule: Rule, region: Region) -> np.ndarray:
-    """Marks those under the rule's size. One that touches the region's edge may go on beyond it."""
-    if not findings or not rule.ignore_below:
-        return np.zeros(len(findings), bool)
-    cells, places = np.zeros((region.ymax // GAP + 1, region.xmax // GAP + 1), bool), []
-    for finding in findings:
-        (top, above), (left, before) = divmod(finding.box.ymin, GAP), divmod(finding.box.xmin, GAP)
-        rows, columns = np.nonzero(reduced(np.pad(finding.pixels, ((above, 0), (before, 0))), GAP))
-        cells[top + rows, left + columns] = True
-        places.append((top + rows[0], left + columns[0]))
-    clusters = label(cells, np.ones((3, 3)))[0][tuple(np.transpose(places))]
-    margins = (np.array([finding.box for finding in findings]) - region) * (1, 1, -1, -1)
-    sizes = np.where(margins.min(axis=1) > 0, list(map(rule.size, findings)), np.inf)
-    return np.bincount(clusters, sizes)[clusters] < rule.ignore_below
-
-
-def without_excused(anomaly_map: np.ndarray, findings: Sequence[Finding], region: Region) -> np.ndarray:
-    """Returns a region's anomaly map with 0 in and next to each token that an excused finding touches."""
-    covered = np.zeros(anomaly_map.shape, bool)
-    scale, last = np.divide(covered.shape, (region.height, region.width)), np.subtract(covered.shape, 1)
-    for finding in findings:
-        if finding.excused:
-            box = finding.box
-            rows = ((np.arange(box.ymin, box.ymax) + 0.5 - region.ymin) * scale[0]).astype(int)
-            columns = ((np.arange(box.xmin, box.xmax) + 0.5 - region.xmin) * scale[1]).astype(int)
-            rows, row_starts = np.unique(rows.clip(0, last[0]), return_index=True)
-            columns, column_starts = np.unique(columns.clip(0, last[1]), return_index=True)
-            touched = np.logical_or.reduceat(finding.pixels, row_starts, 0)
-            covered[np.ix_(rows, columns)] |= np.logical_or.reduceat(touched, column_starts, 1)
-    return np.where(binary_dilation(covered, np.ones((3, 3)), HALO), 0, anomaly_map)
+        own = {row: each for row, each in enumerate(objects) if each.label == rule.label}
+        # Pieces that lie close together may be one crack, and one at the edge may go on beyond it.
+        least, totals = Size(rule.ignore_below, rule.unit), Counter[int]()
+        for each in own.values():
+            totals[each.cluster] += inf if each.at_edge else least.of(each, mm_per_pixel)  # type: ignore[assignment]
+        counted = {row for row, each in own.items() if totals[each.cluster] >= least.value}
+        are_few = rule.max_count is None or sum(own[row].pieces for row in counted) <= rule.max_count
+        length, area = largest.get(rule.label, (inf, inf))
+        limits = (
+            [rule.max_size] if rule.max_size else [Size(LEEWAY * length, "px"), Size(LEEWAY**2 * area, "px2")]
+        )
+        for row, each in own.items():
+            excused[row] = row not in counted or (
+                are_few and all(s.of(each, mm_per_pixel) <= s.value for s in limits)
+            )
+    return tuple(excused)

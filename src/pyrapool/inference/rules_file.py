@@ -1,4 +1,4 @@
-"""Reads acceptance rules from a table with the columns label, ignore_below and max_count."""
+"""Reads acceptance rules from a table with the columns label, ignore_below, max_count and max_size."""
 
 import re
 import unicodedata
@@ -14,9 +14,10 @@ from pyrapool.data.layouts.sheets import Sheet, check_cell, check_width, read_sh
 from pyrapool.data.messages import Notify, list_problems, reading
 from pyrapool.data.names import normal_name
 from pyrapool.inference.model import Model
-from pyrapool.inference.rules import UNITS, Rule
+from pyrapool.inference.rules import UNITS, Rule, Size
 
 COLUMNS = dict.fromkeys(HEADERS["label"], "label") | {"ignorebelow": "ignore_below", "maxcount": "max_count"}
+COLUMNS |= {"maxsize": "max_size"}
 # Any other column is refused, since it may hold a limit that the user takes to be in force.
 COLUMNS |= dict.fromkeys(("note", "notes", "comment", "comments"), "")
 EXAMPLE = "Write a table such as this, as CSV or .xlsx:\n  label,ignore_below,max_count\n  scratch,0.5 mm,0"
@@ -78,34 +79,41 @@ def _column_names(path: Path, sheet: Sheet) -> list[str]:
 
 
 def _rule(cells: dict[str, str], classes: Sequence[str], has_scale: bool, sheet: Sheet) -> Rule:
-    label, size, count = (cells.get(name, "") for name in ("label", "ignore_below", "max_count"))
-    for name, cell in (("label", label), ("ignore_below", size), ("max_count", count)):
-        check_cell(name, cell)
-    if (label := normal_name(unescape_cell(label))) not in classes:
+    for name in ("label", "ignore_below", "max_count", "max_size"):
+        check_cell(name, cells.setdefault(name, ""))
+    if (label := normal_name(unescape_cell(cells["label"]))) not in classes:
         raise unknown_name("class", label, list(classes))
-    value, unit = _size(size, sheet) if size not in ("", "0") else (0.0, "px")
-    if unit.startswith("mm") and not has_scale:
-        raise DataError(f"'{size}' takes a scale. Give --mm-per-pixel too, or the size in px.")
+    count, sizes = cells["max_count"], {}
+    for name in ("ignore_below", "max_size"):
+        if cells[name] and (name, cells[name]) != ("ignore_below", "0"):
+            sizes[name] = _size(name, cells[name], sheet)
+            if sizes[name].unit.startswith("mm") and not has_scale:
+                raise DataError(f"'{cells[name]}' takes a scale. Give --mm-per-pixel too, or the size in px.")
+    least, most = sizes.get("ignore_below", Size(0.0, "px")), sizes.get("max_size")
+    if most and most.unit == least.unit and most.value < least.value:
+        raise DataError(
+            f"max_size is under ignore_below, so a finding of {most} is never counted. Swap them."
+        )
     whole = re.fullmatch(r"([0-9]{1,9})([.,]0{1,2})?", count or "0")
     if not whole and count.casefold() != ANY:
         raise DataError(f"max_count is '{count[:40]}'. Give a whole number from 0, or '{ANY}'.")
-    return Rule(label, value, unit, int(whole[1]) if whole else None)
+    return Rule(label, *least, int(whole[1]) if whole else None, most)
 
 
-def _size(cell: str, sheet: Sheet) -> tuple[float, str]:
+def _size(name: str, cell: str, sheet: Sheet) -> Size:
     # NFKC turns a superscript 2 into a plain one.
     text = unicodedata.normalize("NFKC", cell).casefold().replace("^", "")
     number = NUMBER.match(text)
     if not number or text.startswith("-") or (unit := text[number.end() :].strip()) not in UNITS:
         raise DataError(
-            f"ignore_below is '{cell[:40]}'. Give a length such as 0.5 mm or 12 px, "
+            f"{name} is '{cell[:40]}'. Give a length such as 0.5 mm or 12 px, "
             "or an area such as 0.2 mm2 or 40 px2."
         )
     grouped = THOUSANDS_OR_DECIMALS.fullmatch(number[0])
     # Semicolons come from the countries that write 1.234 for 1234, and a workbook may.
     if grouped and (grouped["mark"] == "," or sheet.delimiter not in (",", "\t")):
         raise DataError(
-            f"ignore_below is '{cell}', which may be thousands or decimals. "
+            f"{name} is '{cell}', which may be thousands or decimals. "
             "Leave out the mark, or add a fourth decimal."
         )
-    return float(number[0].replace(",", ".")), unit
+    return Size(float(number[0].replace(",", ".")), unit)
