@@ -1,12 +1,10 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from pyrapool.core.reasons import FAIL, PASS, REVIEW
 from pyrapool.report.decisions import Decisions
 
-# Five good parts: clear, on the threshold, an outlier, unknown, failed. Four defects: passed, on the
+# Five good parts: clear, on the threshold, near it, unknown, failed. Four defects: passed, on the
 # threshold, unknown, failed.
 SCORES = np.array([-1, 0, -0.5, -2, 1, -1.5, 2e-6, -1, 3])
 UNKNOWN = np.isin(np.arange(9), (3, 7))
@@ -19,15 +17,10 @@ def errors(decisions):
 
 
 def test_only_a_pass_lets_a_part_through():
-    assert errors(TESTED.moved(0)) == ([3, 4], [5])
+    assert errors(TESTED) == ([3, 4], [5])
     assert (TESTED.false_rejects[:2], TESTED.missed_defects[:2], TESTED.review_rate[:2]) == (
         (2, 5),
         (1, 4),
         (2, 9),
     )
-    assert errors(TESTED.moved(10)) == ([3], [5, 6, 8])
     assert TESTED.curve()[[0, -1]] == pytest.approx(np.array([[1, 0], [1 / 5, 3 / 4]]))
-
-
-def test_the_images_that_set_the_threshold_do_not_flatter_it():
-    assert errors(replace(TESTED, is_outlier=np.arange(9) == 2).moved(0)) == ([1, 2, 3, 4], [5, 6])

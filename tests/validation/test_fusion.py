@@ -11,9 +11,7 @@ def draw(good, defects, anomaly_gap, class_gap, seed):
     random, is_defect = np.random.default_rng(seed), np.arange(good + defects) >= good
     anomaly, margin, resemblance = random.normal(size=(3, good + defects))
     classes = np.column_stack([0 * margin, 2 * (margin + class_gap * is_defect)])
-    return Scores(
-        classes, 0 * margin, 0.3 + 0.04 * (anomaly + anomaly_gap * is_defect), 0.02 * resemblance
-    ), is_defect
+    return Scores(classes, 0 * margin, anomaly + anomaly_gap * is_defect, 0.02 * resemblance), is_defect
 
 
 def fitted(*arguments):
@@ -30,15 +28,14 @@ def test_the_evidence_is_about_as_good_as_the_better_of_its_parts(defects, gaps)
 
 def test_no_class_score_excuses_an_unusual_anomaly():
     fusion = fitted(60, 200, 0.3, 3)
-    scores = Scores(np.array([[50.0, -50]]), None, np.array([0.5]), np.array([-1.0]))
-    assert fusion(scores) == pytest.approx((0.5 - fusion.anomaly[0]) / fusion.anomaly[1])
+    scores = Scores(np.array([[50.0, -50]]), None, np.array([5.0]), np.array([-1.0]))
+    assert fusion(scores) == pytest.approx(5)
     tensors = Scores(*(None if part is None else torch.tensor(part) for part in scores))
     assert fusion(tensors, torch).item() == pytest.approx(fusion(scores).item())
 
 
-def test_labelled_defects_do_not_hide_an_unseen_kind_from_a_steady_camera():
+def test_labelled_defects_do_not_hide_an_unseen_kind():
     scores, is_defect = draw(40, 40, 5, 5, seed=0)
-    scores = scores._replace(anomaly=0.2 + (scores.anomaly - 0.3) / 5)
     fusion = fit_fusion(scores, scores.classes, 0, ~is_defect, is_defect, np.arange(80))
-    unseen = Scores(np.zeros((1, 2)), None, np.array([0.2 + 4 * 0.008]), np.zeros(1))
+    unseen = Scores(np.zeros((1, 2)), None, np.array([4.0]), np.zeros(1))
     assert fusion(unseen) > fusion(scores)[~is_defect].max()

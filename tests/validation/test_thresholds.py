@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 from pyrapool.validation.inspection import Inspection
-from pyrapool.validation.thresholds import find_outliers, groups_needed, upper_threshold
+from pyrapool.validation.thresholds import groups_needed, upper_threshold
+
+
+def inspection_of(good, defects, aside=()):
+    scores = np.array([*good, *defects], float)
+    rows = np.arange(len(scores))
+    return Inspection(
+        None, scores, rows, scores, rows, rows < len(good), np.isin(rows, aside), 0 * scores, rows < 0
+    )
 
 
 def test_thresholds_by_hand():
@@ -21,15 +29,19 @@ def test_new_images_exceed_the_threshold_at_most_at_the_rate(groups, exposures, 
     assert rate - 1 / groups < exceeded <= rate + 0.003
 
 
-def test_outliers():
-    scores = np.array([0.30, 0.31, 0.28, 0.33, np.nan, 0.29, 0.32, 0.6])
-    assert find_outliers(scores).tolist() == [7]
-    assert find_outliers(scores[5:]).tolist() == [2]
-    assert not len(find_outliers(scores[6:]))
-
-
 @pytest.mark.parametrize(("defects", "expected"), [([1, 30, 40], 1), ([20, 30, 40], 2)])
 def test_a_threshold_for_missed_defects_is_never_above_the_worst_good_part(defects, expected):
-    rows = np.arange(6)
-    inspection = Inspection(None, np.array([-1.0, 0, 2, *defects]), rows < 3, rows < 0, rows, rows)
-    assert inspection.threshold(0.05, missed_defects=0.1) == expected
+    assert inspection_of([-1, 0, 2], defects).threshold(0.05, missed_defects=0.1) == expected
+
+
+def test_a_good_part_that_is_set_aside_raises_no_threshold_and_counts_as_a_false_reject():
+    inspection = inspection_of([*range(9), 50], [20], aside=[9])
+    assert inspection.threshold(0.05) == 8
+    assert np.flatnonzero(inspection.errors(False, 8)).tolist() == [8, 9]
+    assert inspection.threshold(0.3) >= inspection_of(range(10), [20]).threshold(0.3)
+
+
+def test_the_images_that_set_the_threshold_do_not_flatter_it():
+    inspection = inspection_of([0, 1, 2], [2, 5])
+    assert inspection.errors(False, 2).tolist() == [False, False, True]
+    assert inspection.errors(True, 2).tolist() == [True, False]

@@ -1,18 +1,17 @@
 """Look-alikes, training, proposals, the threshold and the saved model."""
 
 import shlex
-from dataclasses import replace
 from threading import Event
 
 import pytest
+import torch
 
 from pyrapool import Region, load
 from pyrapool.core.errors import OutputError
 from pyrapool.core.run import Run
-from pyrapool.features.tokens import TokenEncoder
+from pyrapool.features import tokens
 from pyrapool.methods.pretrained.settings import PretrainedSettings
 from pyrapool.report.decisions import held_out_decisions
-from pyrapool.training.active_learning import most_informative, predict_and_sketch
 from pyrapool.workbench import evidence
 from pyrapool.workbench.jobs import Job, in_growing_batches
 from pyrapool.workbench.labels import ConflictError
@@ -48,8 +47,10 @@ def test_lookalikes_are_of_one_kind_and_leave_out_a_damaged_file(open_session, p
 
 
 def test_lookalikes_are_found_in_the_precision_of_training(open_session, parts, tiny, monkeypatch):
-    used, compute = set(), TokenEncoder._compute
-    monkeypatch.setattr(TokenEncoder, "_compute", lambda self, *a: used.add(self.int8) or compute(self, *a))
+    used, compute = set(), tokens.run_backbone
+    monkeypatch.setattr(
+        tokens, "run_backbone", lambda *a: used.add(a[1].precision == torch.int8) or compute(*a)
+    )
     settings = PretrainedSettings(int8=True, **tiny)
     list(find_lookalikes(open_session(parts).folder, settings, Run(), lambda: None))
     assert used == {True}
@@ -70,13 +71,7 @@ def test_a_part_that_fails_is_asked_about_first_and_never_proposed_as_good(open_
     assert [proposals[f"spot{n}.png"]["labels"] for n in range(8)] == [None] * 8
     assert ("good",) in [each["labels"] for each in proposals.values()]
 
-    model = session.results.model
-    passed, sketch = predict_and_sketch(model, session.folder.sample("plain00.png"), session.run)
-    unsure, failed = (
-        replace(passed, confidence=0.6, verdict="pass"),
-        replace(passed, confidence=1, verdict="fail"),
-    )
-    assert most_informative(model, [(unsure, sketch), (failed, -sketch)], 1) == [1]
+    assert session.results.as_json()["asked"][0].startswith("spot")
 
 
 def test_the_saved_model_has_the_threshold_and_its_command_makes_it_again(
@@ -91,7 +86,7 @@ def test_the_saved_model_has_the_threshold_and_its_command_makes_it_again(
     assert len(session.results.model.unlabelled.signs) == 7
 
     strictest, first = (shown["scale"]["positions"][place] for place in (0, shown["position"]))
-    assert strictest["stopped"].count("1") > first["stopped"].count("1")
+    assert strictest["verdicts"].count("0") < first["verdicts"].count("0")
     with pytest.raises(ConflictError):
         session.move_threshold(0, first["policy"])
     session.move_threshold(0, strictest["policy"])

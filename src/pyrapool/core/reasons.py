@@ -19,7 +19,6 @@ REASONS = (
     "unknown",
     "unreadable",
     "unvalidated",
-    # These come from the station and from `watch`, and never from a model.
     "late",
     "overrun",
     "stuck",
@@ -27,4 +26,5 @@ REASONS = (
     "no-recipe",
     "no-model",
     "no-record",
+    "frame-size",
 )

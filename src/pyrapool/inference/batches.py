@@ -1,25 +1,23 @@
 """The loop over many samples that `predict` and `detect` share: in order, and past any unreadable one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TypeVar
 
 from pyrapool.core.errors import DataError
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.inference.prediction import Caveats, Prediction
-from pyrapool.inference.verdicts import why_no_verdict
-
-if TYPE_CHECKING:
-    from pyrapool.inference.model import Model
 
 Extra = TypeVar("Extra")
-Examiner: TypeAlias = Callable[["Model", Sample, Run], tuple[Prediction, Extra]]
+Shared = TypeVar("Shared")
 
 
 def examine_each(
-    model: Model, samples: Collection[Sample], run: Run, examine: Examiner[Extra], description: str
+    model: Shared,
+    samples: Collection[Sample],
+    run: Run,
+    examine: Callable[[Shared, Sample, Run], tuple[Prediction, Extra]],
+    description: str,
 ) -> Iterator[tuple[Prediction, Extra] | DataError]:
     """Yields what `examine` makes of each sample, or its error if it cannot be read; then gives the notices.
 
@@ -30,9 +28,7 @@ def examine_each(
         examine: gives a sample's prediction, and anything else that the caller needs from the worker.
         description: of the work, for the progress bar.
     """
-    if why := why_no_verdict(model):
-        run.progress.inform(why)
-    caveats, results = Caveats(), run.spread(_attempt, (model, examine), samples, description)
+    caveats, results = Caveats(), run.spread(attempt, (model, examine), samples, description)
     for result, sample in zip(results, samples, strict=True):
         if not isinstance(result, DataError):
             caveats.add(sample, result[0])
@@ -40,9 +36,10 @@ def examine_each(
     caveats.announce(run)
 
 
-def _attempt(
-    shared: tuple[Model, Examiner[Extra]], sample: Sample, run: Run
-) -> tuple[Prediction, Extra] | DataError:
+def attempt(
+    shared: tuple[Shared, Callable[[Shared, Sample, Run], Extra]], sample: Sample, run: Run
+) -> Extra | DataError:
+    """Returns what the function makes of the model and one sample, or the error of reading that."""
     model, examine = shared
     try:
         return examine(model, sample, run)

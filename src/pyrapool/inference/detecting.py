@@ -14,10 +14,10 @@ from pyrapool.core.sample import Region, Sample
 from pyrapool.data.loading import load_decoded
 from pyrapool.inference.attribution import Explainer
 from pyrapool.inference.batches import Extra, examine_each
-from pyrapool.inference.findings import Finding, measure
+from pyrapool.inference.findings import Finding, in_zones, measure
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
-from pyrapool.inference.rough import EVEN, anomaly_detections, class_detections
+from pyrapool.inference.rough import class_detections
 
 
 class Searched(NamedTuple):
@@ -62,37 +62,32 @@ def why_rough(model: Model) -> str | None:
 
 def detect(model: Model, sample: Sample, run: Run, min_confidence: float | None = None) -> Searched:
     """Searches one sample. `min_confidence` chooses which findings are listed, and moves no verdict."""
-    if model.detects or model.inspects:
+    if model.gives_verdicts:
         image, region = load_decoded(model.view(sample))
         output = model.predictor.infer(replace(sample, source=image.pixels, hidden=None), run)
-        prediction, pixels = model.judge(sample, output, image, region), image.pixels
+        prediction, pixels = model.judge(sample, output, image, region, run), image.pixels
+        findings, scale = list(prediction.findings or ()), model.policy.mm_per_pixel
+        if min_confidence is not None and model.detects:
+            faint = [
+                each
+                for each in output.detections or ()
+                if min_confidence <= each.confidence < model.min_confidence
+            ]
+            findings += in_zones([measure(each, model.classes, scale) for each in faint], output.zones)
+        elif min_confidence is not None:
+            findings = list(
+                in_zones(model.rough_findings(prediction, output, region, min_confidence), output.zones)
+            )
     else:
         explainer = Explainer(model, sample, run)
-        prediction, pixels = explainer.prediction, explainer.pixels
-
-    if model.detects:
-        least = model.min_confidence if min_confidence is None else min_confidence
-        found = [each for each in output.detections or () if least <= each.confidence < model.min_confidence]
-    elif model.inspects:
-        assert prediction.defect_score is not None
-        least = EVEN if min_confidence is None else min_confidence
-        found = anomaly_detections(
-            output.anomaly_maps, region, model.anomaly_scale, prediction.defect_score, least
-        )
-        if (index := int(prediction.logits.argmax())) != model.good:
-            found = [replace(each, label=index) for each in found]
-    else:
-        frame, found = Region(0, 0, *pixels.shape[1::-1]), []
-        for index in map(model.classes.index, prediction.labels):
-            if index != model.good:
-                heat, probability = explainer.class_map(index).heat, float(prediction.probabilities[index])
-                found += class_detections(heat, frame, index, probability)
-
-    scale = model.policy.mm_per_pixel
-    more = [measure(each, model.classes, scale, rough=not model.detects) for each in found]
-    findings = [
-        each for each in (*(prediction.findings or ()), *more) if each.confidence >= (min_confidence or 0)
-    ]
+        prediction, pixels, findings = explainer.prediction, explainer.pixels, []
+        for index in set(map(model.classes.index, prediction.labels)) - {model.good}:
+            heat, probability = explainer.class_map(index).heat, float(prediction.probabilities[index])
+            found = class_detections(heat, Region(0, 0, *pixels.shape[1::-1]), index, probability)
+            findings += [
+                measure(each, model.classes, model.policy.mm_per_pixel, rough=True) for each in found
+            ]
+    findings = [each for each in findings if each.confidence >= (min_confidence or 0)]
     findings.sort(key=lambda each: -each.confidence)
     return Searched(replace(prediction, findings=tuple(findings)), pixels)
 
@@ -109,6 +104,8 @@ def detect_each(
     With it comes what `then` makes of the result, such as a drawing, on the worker that has the pixels.
     """
     check_detectable(model, min_confidence)
+    if model.why_no_verdict:
+        run.progress.inform(model.why_no_verdict)
     yield from examine_each(model, samples, run, partial(_detected, min_confidence, then), "Searching")
 
 

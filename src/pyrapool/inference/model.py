@@ -3,30 +3,37 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from pyrapool.core.detection import finding_score
 from pyrapool.core.errors import DataError, SettingsError
+from pyrapool.core.evidence import Evidence
 from pyrapool.core.predictor import Output, Predictor, Scores
+from pyrapool.core.reasons import PASS, REASONS
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Decoded, Region, Sample
 from pyrapool.data.appearance import appearance
 from pyrapool.data.loading import load_decoded
 from pyrapool.data.names import is_good
 from pyrapool.features.intensity import IntensityRange
-from pyrapool.inference.acceptance import decide
 from pyrapool.inference.batches import examine_each
-from pyrapool.inference.policy import Policy
+from pyrapool.inference.decision import Decision, decide
+from pyrapool.inference.findings import ANOMALY, Finding, in_zones, measure
+from pyrapool.inference.objects import painted_out, sized
+from pyrapool.inference.policy import Limits, Policy
 from pyrapool.inference.prediction import Prediction
-from pyrapool.inference.verdicts import verdict_codes
+from pyrapool.inference.rough import EVEN, anomaly_detections
 from pyrapool.inference.view import View
 from pyrapool.validation.calibration import Calibration, confidences, probabilities
 from pyrapool.validation.detection import DetectionValidation
 from pyrapool.validation.detection_metrics import DetectionFigures
 from pyrapool.validation.drift import DriftReference, observe
 from pyrapool.validation.estimate import Validation
+from pyrapool.validation.fusion import named_defect
 from pyrapool.validation.inspection import Inspection
 from pyrapool.validation.ledger import Ledger
 from pyrapool.validation.novelty import ood_thresholds
@@ -45,10 +52,13 @@ class Model:
         ledger: a row for each training image.
         unlabelled: a row, without labels, for each unlabelled image whose features the predictor keeps.
         needs_region: whether all of those were regions, so that it cannot classify a whole image.
-        image_size: the width and height of the median training image, by area; `None` in format 1.
-        drift: what recent images are compared with; `None` in format 1.
+        image_size: the width and height of the median training image, by area, if that is known.
+        frames: the sizes of the training images, if they are few and each recurs, as from fixed cameras.
+        drift: what recent images are compared with, if that is known.
         inspection: what turns its scores into a verdict, if it has a memory bank.
         detection: its minimum confidence and held-out figures, if it was trained to detect.
+        made: the day on which it was trained or updated, in ISO 8601, if that is known.
+        parent: the SHA-256 of the file that it is an update of, if any.
     """
 
     method: str
@@ -70,6 +80,20 @@ class Model:
     drift: DriftReference | None
     inspection: Inspection | None
     detection: DetectionValidation | None
+    frames: tuple[tuple[int, int], ...] = ()
+    made: str | None = None
+    parent: str | None = None
+
+    def __post_init__(self) -> None:
+        policy, detection, figures = self.policy, self.detection, self.detection_figures
+        rates = policy.false_rejects, policy.missed_defects
+        limits = Limits(
+            self.inspection.threshold(*rates) if self.inspection else None,
+            bool(figures and figures.recall),
+            dict(zip(self.classes, detection.largest, strict=False)) if detection else {},
+            self.frames,
+        )
+        object.__setattr__(self, "policy", replace(policy, limits=limits))
 
     @property
     def estimate(self) -> float | None:
@@ -122,30 +146,21 @@ class Model:
         """Those of the held-out training images, if it detects and any could be held out."""
         return None if self.detection is None else self.detection.figures
 
-    @cached_property
-    def defect_threshold(self) -> float | None:
-        """The evidence at which the defect score is 0; `None` if no image could be held out to set it."""
-        rates = self.policy.false_rejects, self.policy.missed_defects
-        return None if self.inspection is None else self.inspection.threshold(*rates)
+    @property
+    def why_no_verdict(self) -> str | None:
+        """Why a model with a class of good parts gives no verdict, and how to get one; else `None`."""
+        if self.gives_verdicts or self.policy.good is None:
+            return None
+        return (
+            f"This model has no memory bank of the class '{self.policy.good}', so it gives no verdict, and a "
+            "kind of defect that it has not seen may be labelled good. To get one, train again with the "
+            "default method and that class as the good one."
+        )
 
     @property
     def anomaly_level(self) -> float:
-        """The anomaly score at which a part fails, for a model that `inspects`; at least a typical one."""
-        assert self.inspection is not None
-        centre, deviation = self.inspection.fusion.anomaly
-        return centre + deviation * max(self.defect_threshold or 0, 0)
-
-    @property
-    def anomaly_scale(self) -> tuple[float, float]:
-        """The `anomaly_level`, and the deviation of good parts' anomaly scores."""
-        assert self.inspection is not None
-        return self.anomaly_level, self.inspection.fusion.anomaly[1]
-
-    def anomaly_defect_score(self, anomaly_map: np.ndarray) -> float:
-        """Returns the defect score that an anomaly map gives on its own, for a model that `inspects`."""
-        assert self.inspection is not None
-        centre, deviation = self.inspection.fusion.anomaly
-        return (self.predictor.anomaly_score(anomaly_map) - centre) / deviation - (self.defect_threshold or 0)
+        """The value of the anomaly map at which a part fails; at least that of a typical good part."""
+        return max(self.policy.limits.threshold or 0, 0)
 
     @property
     def unvalidated(self) -> list[str]:
@@ -206,7 +221,7 @@ class Model:
         """Returns the prediction, and the predictor's output behind it."""
         image, region = load_decoded(self.view(sample))
         output = self.predictor.infer(replace(sample, source=image.pixels, hidden=None), run)
-        return self.judge(sample, output, image, region), output
+        return self.judge(sample, output, image, region, run), output
 
     def calibrate(self, scores: Scores, distrusted: Any, xp: ModuleType = np) -> tuple[Any, Any, Any]:
         """Turns the raw scores of one sample into K logits, K probabilities and its novelty.
@@ -228,19 +243,30 @@ class Model:
         novelty = xp.where(distrusted, novelty.clip(0) + least_novelty, novelty)
         return logits, probabilities(logits, self.multilabel, xp), novelty
 
-    def inspect(self, scores: Scores, unjudged: Any, xp: ModuleType = np) -> tuple[Any, Any]:
-        """Turns the raw scores of one sample into its defect score, and its verdict's index in `VERDICTS`.
+    def evidence(
+        self, scores: Scores, chances: Any, novelty: Any, distrusted: Any, frame: Any, xp: ModuleType = np
+    ) -> Evidence:
+        """Returns the evidence of one sample, short of a detector's objects, if the model `gives_verdicts`.
 
         Args:
-            scores: from the predictor of a model that `inspects`.
-            unjudged: whether the sample is unknown or partly read.
-            xp: `numpy` or `torch`.
+            scores, distrusted, xp: as `calibrate` takes them.
+            chances, novelty: as it gives them.
+            frame: as `Evidence` has it.
         """
-        assert self.inspection is not None
-        defect_score = self.inspection.fusion(scores, xp)[0] - (self.defect_threshold or 0)
-        return defect_score, verdict_codes(defect_score, unjudged | (self.defect_threshold is None), xp)
+        if not self.inspects or self.inspection is None:
+            return Evidence(
+                obstacle=xp.where(distrusted, REASONS.index("unknown"), 0), novel=novelty > 0, frame=frame
+            )
+        obstacle = xp.where(novelty > 0, REASONS.index("unknown"), 0)
+        return Evidence(
+            self.inspection.fusion(scores, xp)[0],
+            scores.cause[0],
+            0.0 if self.detects else named_defect(chances, self.inspection.fusion.good, xp),
+            xp.where(scores.obstacle[0] > 0, scores.obstacle[0], obstacle),
+            frame=frame,
+        )
 
-    def judge(self, sample: Sample, output: Output, image: Decoded, region: Region) -> Prediction:
+    def judge(self, sample: Sample, output: Output, image: Decoded, region: Region, run: Run) -> Prediction:
         """Turns the predictor's output for a sample, which is `region` of `image`, into a prediction."""
         scores, pixels, has_more_pages = output.scores, region.cut(image.pixels), image.has_more_pages
         if not np.isfinite(scores.classes).all():
@@ -251,35 +277,124 @@ class Model:
         distrusted = lacks_region or self.intensity.distrusts(float(pixels.min()), float(pixels.max()))
         logits, chances, novelty = self.calibrate(scores, distrusted)
         confidence, novelty = float(confidences(chances, self.multilabel)), float(novelty)
-        review = has_more_pages or (self.review_below > 0 and (novelty > 0 or confidence < self.review_below))
-        verdict, defect_score, findings = decide(
-            self, output, region, novelty > 0, distrusted, has_more_pages
-        )
-        if verdict is not None:
-            # A part that passes needs nobody, however unsure the kind of a defect would have been.
-            review = verdict == "review" or (verdict == "fail" and review)
-            if not self.classifies and self.good is not None and verdict != "pass":
-                confidence = 0.0  # The only class has all the probability, whatever the image shows.
-        chosen = np.flatnonzero(logits > 0) if self.multilabel else [logits.argmax()]
-        return Prediction(
-            labels=tuple(self.classes[index] for index in chosen),
+        prediction = Prediction(
+            labels=tuple(
+                self.classes[index]
+                for index in (np.flatnonzero(logits > 0) if self.multilabel else [logits.argmax()])
+            ),
             confidence=confidence,
             unknown=novelty > 0,
             novelty=novelty,
-            review=review,
+            review=has_more_pages
+            or (self.review_below > 0 and (novelty > 0 or confidence < self.review_below)),
             logits=logits,
             probabilities=chances,
             has_more_pages=has_more_pages,
             shrunk=self.predictor.shrinks(region.width, region.height),
             lacks_region=lacks_region,
-            defect_score=defect_score,
-            verdict=verdict,
+            defect_score=None,
+            verdict=None,
+            reason=None,
+            evidence=None,
             observation=observe(appearance(pixels), scores, self.multilabel),
-            findings=findings,
+            nearest_good=output.nearest_good,
+            shades=self.intensity.shades,
+        )
+        if not self.gives_verdicts:
+            return prediction
+        evidence = self.evidence(scores, chances, novelty, distrusted, None if sample.region else region[2:])
+        if has_more_pages:
+            evidence = replace(evidence, obstacle=REASONS.index("unreadable"))
+        findings: list[Finding] = []
+        if self.detects:
+            evidence, findings = self._with_objects(evidence, output, image.pixels, region, run)
+        decision = decide(evidence, self.policy)
+        findings = [
+            replace(each, excused=excused) for each, excused in zip(findings, decision.excused, strict=True)
+        ]
+        prediction = self._decided(replace(prediction, evidence=evidence), decision, findings)
+        if decision.score > 0 and all(decision.excused):
+            findings += self.rough_findings(prediction, output, region)
+        return replace(
+            prediction, findings=in_zones(sorted(findings, key=lambda each: -each.confidence), output.zones)
+        )
+
+    def chances_under(self, decision: Decision, chances: Any) -> Any:
+        """Returns the K probabilities to report. If good is the only class, a part that is stopped has 0."""
+        return chances if self.classifies else chances * (decision.verdict_code == PASS)
+
+    def rough_findings(
+        self, prediction: Prediction, output: Output, region: Region, min_confidence: float = EVEN
+    ) -> list[Finding]:
+        """Returns the patches of any anomaly map. A part that fails has at least one of `EVEN` confidence."""
+        if output.anomaly_map is None or prediction.defect_score is None:
+            return []
+        found = anomaly_detections(
+            output.anomaly_map, region, self.anomaly_level, prediction.defect_score, min_confidence
+        )
+        if not self.detects and (index := int(prediction.logits.argmax())) != self.good:
+            found = [replace(each, label=index) for each in found]
+        return [measure(each, self.classes, self.policy.mm_per_pixel, rough=True) for each in found]
+
+    def _with_objects(
+        self, evidence: Evidence, output: Output, pixels: np.ndarray, region: Region, run: Run
+    ) -> tuple[Evidence, list[Finding]]:
+        """Adds a detector's findings to the evidence, and returns them too."""
+        candidates, least = output.detections or (), self.min_confidence
+        findings = [
+            measure(each, self.classes, self.policy.mm_per_pixel)
+            for each in candidates
+            if each.confidence >= least
+        ]
+        near_miss = finding_score(
+            max((each.confidence for each in candidates if each.confidence < least), default=0), least
+        )
+        seen = set(compress(self.classes, output.scores.classes[0] > 0)) - {each.label for each in findings}
+        evidence = replace(
+            evidence, objects=sized(findings, region, least), near_miss=near_miss, hidden=tuple(sorted(seen))
+        )
+        # The second look takes as long as the first, so it is left out where it could not change the verdict.
+        if (
+            findings
+            and self.inspects
+            and (decision := decide(evidence, self.policy)).score > 0
+            and all(decision.excused)
+        ):
+            evidence = replace(
+                evidence,
+                unexplained=self.predictor.anomaly(Sample(painted_out(pixels, findings), region), run),
+            )
+        return evidence, findings
+
+    def _decided(self, prediction: Prediction, decision: Decision, findings: list[Finding]) -> Prediction:
+        """Gives a prediction its verdict, and a label that agrees with that."""
+        labels, confidence, chances = prediction.labels, prediction.confidence, prediction.probabilities
+        if (good := self.policy.good) is not None and decision.verdict_code == PASS:
+            labels, confidence = (good,), float(chances[self.classes.index(good)])
+        elif labels == (good,):
+            best = max(
+                (each for each in findings if not each.excused),
+                key=lambda each: each.confidence,
+                default=None,
+            )
+            labels, confidence = ((best.label,), best.confidence) if best else ((ANOMALY,), 0.0)
+        is_unsure = prediction.review or (self.review_below > 0 and confidence < self.review_below)
+        return replace(
+            prediction,
+            labels=labels,
+            confidence=confidence,
+            probabilities=self.chances_under(decision, chances),
+            # A part that passes needs nobody, however unsure the kind of a defect would have been.
+            review=decision.verdict == "review" or (decision.verdict == "fail" and is_unsure),
+            defect_score=float(decision.score),
+            verdict=decision.verdict,
+            reason=decision.reason,
         )
 
     def predict_each(self, samples: Collection[Sample], run: Run) -> Iterator[Prediction | DataError]:
         """In order, as they are ready. A sample that cannot be read gives its error, and stops no other."""
+        if self.why_no_verdict:
+            run.progress.inform(self.why_no_verdict)
         for result in examine_each(self, samples, run, _predicted, "Classifying"):
             yield result if isinstance(result, DataError) else result[0]
 
@@ -296,8 +411,13 @@ class Model:
             "estimate": self.headline,
             "interval": None if self.detects else self.validation.interval,
             "per_class": dict(zip(self.classes, self.validation.per_class, strict=True)),
-            **vars(self.policy),
-            "rules": [vars(rule) for rule in self.policy.rules],
+            "made": self.made,
+            "parent": self.parent,
+            **self.policy.choices(),
+            "mm_per_pixel": self.policy.mm_per_pixel,
+            "rules": [
+                vars(rule) | {"max_size": rule.max_size and str(rule.max_size)} for rule in self.policy.rules
+            ],
             "gives_verdicts": self.gives_verdicts,
             "review": [row._asdict() for row in table],
             "samples": len(self.ledger.signs),

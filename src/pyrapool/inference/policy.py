@@ -1,12 +1,31 @@
 """How a model's scores become decisions. The user sets this, and no training depends on it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 from pyrapool.core.errors import SettingsError
+from pyrapool.core.evidence import Sized
 from pyrapool.core.settings import unknown_name
-from pyrapool.inference.rules import Rule
+from pyrapool.inference.rules import Rule, excused_objects
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What follows from training, and from the rates that the user chose. A `Model` works these out.
+
+    Attributes:
+        threshold: the evidence of a defect above which a part fails; `None` if no image could set it.
+        finds_defects: whether a detector has found any held-out object.
+        largest: the greatest length and area of each class of objects in training, in pixels.
+        frames: the widths and heights of the training images, if a fixed camera took them.
+    """
+
+    threshold: float | None = None
+    finds_defects: bool = False
+    largest: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    frames: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -21,6 +40,7 @@ class Policy:
         missed_defects: if given, the threshold is set for this share of passed defects instead.
         mm_per_pixel: the scale of the images, if it is known.
         rules: which findings a part may have.
+        limits: the thresholds that go with these.
     """
 
     review_below: float = 0.8
@@ -30,6 +50,28 @@ class Policy:
     missed_defects: float | None = None
     mm_per_pixel: float | None = None
     rules: tuple[Rule, ...] = ()
+    limits: Limits = field(default_factory=Limits, compare=False)
+
+    @property
+    def measures_sizes(self) -> bool:
+        """Whether a size decides or is reported in millimetres, which holds only at the frame's own size."""
+        return self.mm_per_pixel is not None or any(rule.allows_any for rule in self.rules)
+
+    def excused(self, objects: Sequence[Sized], hidden: Sequence[str] = ()) -> tuple[bool, ...]:
+        """Marks the findings of one image that the rules accept. `hidden` is as in `Evidence`."""
+        return excused_objects(objects, hidden, self.rules, self.mm_per_pixel, self.limits.largest)
+
+    def accepts(self, marked: Sequence[Sized]) -> bool:
+        """Tells whether some defects were `marked` on a part, and the rules excuse them all."""
+        return bool(marked) and all(self.excused(marked))
+
+    def choices(self) -> dict[str, Any]:
+        """Returns the rates and the class of good parts, which `train` takes too."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("mm_per_pixel", "rules", "limits")
+        }
 
     def check(self, classes: Sequence[str], multilabel: bool) -> None:
         """Raises `SettingsError` unless the values suit a model of these classes."""

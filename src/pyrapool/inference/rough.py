@@ -1,6 +1,6 @@
 """Detections from a coarse map of evidence, for a model that has learned from no boxes or masks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
@@ -19,29 +19,27 @@ Patch = tuple[float, Region, np.ndarray]
 
 
 def anomaly_detections(
-    anomaly_maps: Sequence[np.ndarray],
+    anomaly_map: np.ndarray,
     region: Region,
-    scale: tuple[float, float],
+    level: float,
     defect_score: float,
     min_confidence: float = EVEN,
 ) -> list[Detection]:
     """Returns the anomalous patches, with no label. An image has one of `EVEN` confidence if it fails.
 
     Args:
-        anomaly_maps: over `region`, the finest first. The first that reaches the failing level is used.
+        anomaly_map: over `region`, in standard deviations of good parts.
         region: of the image.
-        scale: the anomaly score at which a part fails, and the deviation of good parts' scores.
+        level: the anomaly at which a part fails.
         defect_score: the image's, which may also rest on evidence that the map does not show.
         min_confidence: the least that a patch must have.
     """
-    level, deviation = scale
-    anomaly_map = max(anomaly_maps, key=lambda each: min(float(each.max()), level))
     peak = float(anomaly_map.max())
-    even = min(level, peak) if defect_score > 0 else peak - min(defect_score, -1e-3) * deviation
-    usual = min(float(np.median(anomaly_map)), min(even, peak) - deviation)
-    least = max(even + deviation * float(logit(min_confidence)), (usual + min(even, peak)) / 2)
+    even = min(level, peak) if defect_score > 0 else peak - min(defect_score, -1e-3)
+    usual = min(float(np.median(anomaly_map)), min(even, peak) - 1)
+    least = max(even + float(logit(min_confidence)), (usual + min(even, peak)) / 2)
     return [
-        Detection(None, float(expit((height - even) / deviation)), box, mask)
+        Detection(None, float(expit(height - even)), box, mask)
         for height, box, mask in patches(anomaly_map, usual, least, region)
     ]
 

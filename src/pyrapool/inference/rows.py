@@ -62,7 +62,7 @@ def json_row(model: Model, sample: Sample, result: Prediction | DataError, score
     found = cells(model, sample, result)
     row = {name: found.get(name) for name in columns(model, [sample], scores)}
     findings = None if isinstance(result, DataError) else result.findings
-    if findings is not None or model.detects:
+    if findings is not None or model.gives_verdicts:
         row["findings"] = None if findings is None else list(map(finding_cells, findings))
     return {name: None if isinstance(v, float) and not isfinite(v) else v for name, v in row.items()}
 
@@ -70,7 +70,12 @@ def json_row(model: Model, sample: Sample, result: Prediction | DataError, score
 def finding_columns(model: Model) -> list[str]:
     """Names the columns that this model's findings have beside `FINDING_COLUMNS`."""
     scaled, ruled = model.policy.mm_per_pixel is not None, bool(model.policy.rules)
-    return [*MILLIMETRE_COLUMNS * scaled, "sized_by", *["excused"] * ruled]
+    return [
+        *MILLIMETRE_COLUMNS * scaled,
+        "sized_by",
+        *["excused"] * ruled,
+        *["zone"] * model.predictor.has_zones,
+    ]
 
 
 def finding_cells(finding: Finding) -> dict[str, Any]:
@@ -82,6 +87,7 @@ def finding_cells(finding: Finding) -> dict[str, Any]:
         *MILLIMETRE_COLUMNS * bool(finding.mm_per_pixel),
         "sized_by",
         "excused",
+        "zone",
     )
     row = {"label": finding.label, "confidence": finding.confidence, **finding.box._asdict()}
     row |= {name: getattr(finding, name) for name in names}

@@ -1,21 +1,20 @@
 """Which parts a model lets through and which it stops, and the two errors that follow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyrapool.core.reasons import FAIL, PASS, REVIEW, VERDICTS
+from pyrapool.core.evidence import Evidence
+from pyrapool.core.reasons import FAIL, PASS, REASONS, REVIEW, VERDICTS
+from pyrapool.inference.decision import decide
 from pyrapool.inference.model import Model
-from pyrapool.inference.verdicts import verdict_codes
 from pyrapool.validation.inspection_metrics import Auroc, Rate, auroc, error_curve
 from pyrapool.validation.outcomes import Decided, Outcomes
 from pyrapool.validation.thresholds import groups_needed
 
-# A held-out defect score this near 0 is the one at which the threshold was set.
-ON_THRESHOLD = 1e-5
 # The rates whose thresholds are offered, where enough groups were held out to support them.
 OFFERED_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
 
@@ -46,7 +45,7 @@ class Decisions:
         unknown: whether it resembles no training image.
         scores: grow with the evidence of a defect; `None` if they are not known.
         groups: images that share a number are not separate evidence.
-        is_outlier: if these are the images on which the threshold was set, the good ones that stood out.
+        evidence, reasons: what the verdicts were made of, and why each is no pass; empty without verdicts.
     """
 
     is_good: np.ndarray
@@ -55,23 +54,32 @@ class Decisions:
     unknown: np.ndarray
     scores: np.ndarray | None
     groups: np.ndarray
-    is_outlier: np.ndarray | None = None
+    evidence: Sequence[Evidence] = ()
+    reasons: Sequence[str] = ()
 
     @classmethod
-    def from_scores(
-        cls,
-        model: Model,
-        scores: np.ndarray,
-        is_good: np.ndarray,
-        unknown: np.ndarray,
-        unread: np.ndarray,
-        groups: np.ndarray,
-        is_outlier: np.ndarray | None = None,
+    def of(
+        cls, model: Model, evidence: Sequence[Evidence], is_good: np.ndarray, groups: np.ndarray
     ) -> "Decisions":
-        """Takes the defect scores of a model that gives verdicts. `unread` marks partly read images."""
-        unjudged = unknown | unread | (model.defect_threshold is None)
-        verdicts = verdict_codes(scores, unjudged)
-        return cls(is_good, verdicts, unjudged, unknown, scores, groups, is_outlier).moved(0)
+        """Decides on each image's `evidence`, under the policy of a model that gives verdicts."""
+        made = [decide(each, model.policy) for each in evidence]
+        verdicts, scores = (
+            np.array([each.verdict_code for each in made], int),
+            np.array([each.score for each in made], float),
+        )
+        unknown = np.array(
+            [each.novel or each.obstacle == REASONS.index("unknown") for each in evidence], bool
+        )
+        return cls(
+            is_good,
+            verdicts,
+            verdicts == REVIEW,
+            unknown,
+            scores,
+            groups,
+            evidence,
+            [each.reason for each in made],
+        )
 
     @classmethod
     def from_labels(
@@ -81,19 +89,6 @@ class Decisions:
         verdicts = np.where(outcomes.predicted == model.good, PASS, FAIL)
         reviewed = ~outcomes.sure(model.review_below)
         return cls(outcomes.true == model.good, verdicts, reviewed, outcomes.unknown, scores, groups)
-
-    def moved(self, shift: float) -> "Decisions":
-        """Returns the decisions from defect scores if the threshold were higher by `shift`.
-
-        The images that set the threshold must not flatter it. One that lies on it is an error, whether good
-        or defective, and an outlier, which was left out in setting it, is a false reject.
-        """
-        assert self.scores is not None
-        scores = self.scores - shift
-        if self.is_outlier is not None:
-            errs = (abs(scores) < ON_THRESHOLD) | self.is_outlier
-            scores = np.where(errs, np.where(self.is_good, 1, -1), scores)
-        return replace(self, verdicts=verdict_codes(scores, self.verdicts == REVIEW))
 
     @cached_property
     def escaped(self) -> np.ndarray:
@@ -133,19 +128,15 @@ class Decisions:
     def curve(self) -> np.ndarray:
         """Returns the `error_curve`, given an `auroc`. An image that cannot be judged never passes."""
         assert self.scores is not None
-        stopped = (self.verdicts == REVIEW) | (False if self.is_outlier is None else self.is_outlier)
-        return error_curve(np.where(stopped, np.inf, self.scores), self.is_good)
+        return error_curve(np.where(self.verdicts == REVIEW, np.inf, self.scores), self.is_good)
 
     def choices(self, model: Model) -> list[Choice]:
         """Returns what the thresholds that `review` can set would give here, from the strictest on."""
-        own = model.defect_threshold
-        # A finding fails a part under any threshold, so a detector's scores cannot simply be shifted.
-        if model.detects or own is None:
-            return []
         choices = []
         for threshold, (name, rate) in offered_thresholds(model).items():
-            option, there = f"--{name.replace('_', '-')}", self.moved(threshold - own)
-            choices.append(Choice(option, rate, threshold == own, there.missed_defects, there.false_rejects))
+            there = Decisions.of(model.with_policy(**{name: rate}), self.evidence, self.is_good, self.groups)
+            option, is_own = f"--{name.replace('_', '-')}", threshold == model.policy.limits.threshold
+            choices.append(Choice(option, rate, is_own, there.missed_defects, there.false_rejects))
         return choices
 
     def as_json(self, model: Model) -> dict[str, Any]:
@@ -177,12 +168,12 @@ def offered_thresholds(
 
     With each comes what sets it: "false_rejects" or "missed_defects", and the rate.
     """
-    inspection, policy, own = model.inspection, model.policy, model.defect_threshold
+    inspection, policy, own = model.inspection, model.policy, model.policy.limits.threshold
     if not model.inspects or inspection is None or own is None:
         return {}
     offered: dict[float | None, tuple[str, float]] = {}
     for of_defects, name in ((True, "missed_defects"), (False, "false_rejects")):
-        count = len(np.unique(inspection.groups[inspection.setters(of_defects)]))
+        count = len(np.unique(inspection.rate_groups[inspection.setters(of_defects)]))
         supported = [rate for rate in rates if count >= groups_needed(rate)]
         # Too few groups for any rate still give one threshold: that at the worst held-out score.
         for rate in reversed(supported or [0.0]):
@@ -192,17 +183,23 @@ def offered_thresholds(
     return {threshold: offered[threshold] for threshold in sorted(t for t in offered if t is not None)}
 
 
+def held_out_acceptable(model: Model) -> np.ndarray:
+    """Marks the held-out entries that are good, or whose marked defects are all excused by the rules."""
+    assert model.inspection is not None
+    if (objects := model.inspection.objects) is None:
+        return model.inspection.is_good
+    marked = objects.by_image(objects.marked, model.classes)
+    return model.inspection.is_good | np.array([model.policy.accepts(each) for each in marked], bool)
+
+
 def held_out_decisions(model: Model) -> Decisions | None:
     """Returns how the training images fared when held out; `None` without a class of good parts."""
     if model.good is None:
         return None
     outcomes, inspection = model.held_out_outcomes(), model.inspection
     if model.inspects and inspection is not None:
-        # The entry -1, of an image without class scores, picks the appended value.
-        unknown = np.append(outcomes.unknown, False)[inspection.outcome_rows]
-        scores, is_good = inspection.defect_scores(model.defect_threshold or 0), inspection.is_good
-        return Decisions.from_scores(
-            model, scores, is_good, unknown, np.zeros_like(unknown), inspection.groups, inspection.is_outlier
+        return Decisions.of(
+            model, inspection.evidence(model.classes), held_out_acceptable(model), inspection.groups
         )
     # Outcomes keep no groups. An interval needs only their sizes, so each class takes those of the ledger.
     groups = np.zeros(len(outcomes.true), int)

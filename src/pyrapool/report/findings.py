@@ -12,7 +12,7 @@ from pyrapool.core.sample import Region
 from pyrapool.inference.drawing import AMBER, GREEN, RED, Mark, finding_marks
 from pyrapool.inference.findings import Finding, measure
 from pyrapool.inference.model import Model
-from pyrapool.inference.rules import apply_rules
+from pyrapool.inference.objects import sized
 from pyrapool.validation.detection_metrics import FALSE, DetectionFigures, detection_figures, match
 
 
@@ -56,14 +56,10 @@ class Comparison:
     def is_acceptable(self, row: int, width: int, height: int) -> bool:
         """Tells whether a sample of this size has objects, and the model's rules excuse them as marked."""
         model, truth = self.model, self.truths[row]
-        if truth is None or not truth.objects or not model.policy.rules:
-            return False
-        if any(each.label is None for each in truth.objects):
+        if truth is None or not model.policy.rules or any(each.label is None for each in truth.objects):
             return False
         marked = [measure(each, model.classes, model.policy.mm_per_pixel) for each in truth.objects]
-        return all(
-            each.excused for each in apply_rules(marked, model.policy.rules, Region(0, 0, width, height))
-        )
+        return model.policy.accepts(sized(marked, Region(0, 0, width, height), model.min_confidence))
 
     def rows_with_missed(self) -> list[int]:
         """Returns the rows with a missed object; first those in which nothing at all was found."""

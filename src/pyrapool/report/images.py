@@ -10,7 +10,7 @@ from PIL import Image
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region, Sample
 from pyrapool.data import load_sample
-from pyrapool.inference.attribution import Evidence, Explainer, likeliest_defect, photograph
+from pyrapool.inference.attribution import Explainer, Explanation, likeliest_defect, photograph
 from pyrapool.inference.drawing import Mark, overlay
 from pyrapool.inference.model import Model
 from pyrapool.report.assessment import Assessment
@@ -73,11 +73,11 @@ def _classes_to_show(assessment: Assessment, row: int) -> list[int]:
     return classes if classes or model.inspects else [likeliest_defect(model, assessment.logits[row])]
 
 
-def _name(evidence: Evidence) -> str:
+def _name(evidence: Explanation) -> str:
     return "Anomaly map" if evidence.label is None else f"Evidence for {evidence.label}"
 
 
-def _round_peak(evidence: Evidence) -> Region:
+def _round_peak(evidence: Explanation) -> Region:
     """Returns the square of `DETAIL_SIDE` about the peak, moved or cut to lie inside the region."""
     first, last = np.array(evidence.region[:2]), np.array(evidence.region[2:])
     start = np.maximum(np.minimum(np.subtract(evidence.peak, DETAIL_SIDE // 2), last - DETAIL_SIDE), first)

@@ -12,7 +12,6 @@ from pyrapool.core.run import Run
 from pyrapool.data.messages import counted, reading
 from pyrapool.deploy.live_model import LiveModel, Loaded
 from pyrapool.inference.prediction import LACKS_REGION
-from pyrapool.inference.verdicts import why_no_verdict
 from pyrapool.station.inbox import Arrival, Inbox
 from pyrapool.station.journal import ID
 from pyrapool.station.judging import Conditions, History, Judged, judge
@@ -81,7 +80,7 @@ class Watcher:
             next(folder.iterdir(), None)
         if options.sort_into:
             _check_sorting(options.sort_into, folder, live.current)
-        if why := why_no_verdict(live.current.model):
+        if why := live.current.model.why_no_verdict:
             run.progress.notice(why)
         if live.current.model.needs_region:
             run.progress.notice(LACKS_REGION)

@@ -57,9 +57,7 @@ class Sorter:
     def copy(self, sample: Sample, prediction: Prediction) -> None:
         """Copies one image. Raises `DataError` if it can no longer be read."""
         name, content = self._file(sample)
-        # An image that did not pass must not come back as a good one unless somebody has moved it there.
-        stopped = prediction.verdict not in (None, "pass") and prediction.labels == (self.model.policy.good,)
-        if prediction.unknown or stopped:
+        if prediction.unknown or not set(prediction.labels) <= set(self.model.classes):
             places = {self.unknown: True}
         else:
             places = dict(map(self._class_folder, prediction.labels)) or {self.no_label: True}

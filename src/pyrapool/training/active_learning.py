@@ -28,7 +28,7 @@ def pick_for_labelling(
         caveats.add(samples[row], prediction)
     caveats.announce(run)
     rows = list(usable)
-    chosen = {rows[place] for place in most_informative(model, list(usable.values()), count)}
+    chosen = {rows[place] for place in most_informative(list(usable.values()), count)}
     return [
         (result if isinstance(result, DataError) else result[0], sample)
         for row, (result, sample) in enumerate(zip(results, samples, strict=True))
@@ -36,19 +36,12 @@ def pick_for_labelling(
     ]
 
 
-def most_informative(model: Model, results: Sequence[tuple[Prediction, np.ndarray]], count: int) -> list[int]:
+def most_informative(results: Sequence[tuple[Prediction, np.ndarray]], count: int) -> list[int]:
     """Returns the places of the `count` results of `predict_and_sketch` most worth a label, best first."""
     if not results:
         return []
-    uncertainty = np.array(
-        [1 - each.confidence * (not is_unnamed_defect(model, each)) + each.unknown / 4 for each, _ in results]
-    )
+    uncertainty = np.array([1 - each.confidence + each.unknown / 4 for each, _ in results])
     return diversity_sampling(uncertainty, np.array([sketch for _, sketch in results]), count)
-
-
-def is_unnamed_defect(model: Model, prediction: Prediction) -> bool:
-    """Tells whether an image does not pass, though its likeliest class is that of good parts."""
-    return prediction.verdict not in (None, "pass") and prediction.labels == (model.policy.good,)
 
 
 def diversity_sampling(uncertainty: np.ndarray, vectors: np.ndarray, count: int) -> list[int]:

@@ -1,6 +1,8 @@
 """What follows from a fit's held-out scores: the estimate, its interval and the calibration."""
 
 from dataclasses import dataclass, replace
+from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,16 @@ from pyrapool.core.sample import Sample
 from pyrapool.core.targets import Targets
 from pyrapool.data.messages import examples, list_problems
 from pyrapool.inference.model import Model
+from pyrapool.inference.promise import threshold_caveat
 from pyrapool.inference.rows import describe_sample
-from pyrapool.inference.verdicts import threshold_caveat, why_no_verdict
 from pyrapool.methods.method import Fit, Task
 from pyrapool.solvers.quality import accuracy_interval, class_quality, mean_quality
 from pyrapool.training.checks import Checked
+from pyrapool.training.held_out_evidence import fit_inspection, marked_objects
 from pyrapool.validation.calibration import Calibration, fit_calibration
 from pyrapool.validation.drift import fit_reference
 from pyrapool.validation.estimate import Validation
 from pyrapool.validation.folds import fold_count
-from pyrapool.validation.inspection import fit_inspection
 from pyrapool.validation.ledger import Ledger
 from pyrapool.validation.outcomes import Outcomes
 
@@ -32,7 +34,7 @@ class HeldOut:
         rows: the place of each among the samples that were given.
         logits: NaN for one that was never held out.
         novelty: as in a prediction.
-        defect_scores: likewise; NaN for one that was never held out, and if the model gives no verdict.
+        entries: its entry in the model's `Inspection`; -1 if it has none.
         groups: as given, and joined where images are near-duplicates.
         sizes: width and height.
         alike: the pairs of entries that are near-duplicates.
@@ -41,25 +43,16 @@ class HeldOut:
     rows: np.ndarray
     logits: np.ndarray
     novelty: np.ndarray
-    defect_scores: np.ndarray
+    entries: np.ndarray
     groups: np.ndarray
     sizes: np.ndarray
     alike: list[tuple[int, int]]
 
     def judged_by(self, model: Model, run: Run) -> "HeldOut":
         """Moves the raw scores that `validate` gives to the model's thresholds, and says what those lack."""
-        if caveat := threshold_caveat(model) or why_no_verdict(model):
+        if caveat := threshold_caveat(model):
             run.progress.notice(caveat)
-        novelty = model.novelty(self.novelty, self.logits.argmax(axis=1))
-        return replace(self.at_threshold_of(model), novelty=novelty)
-
-    def at_threshold_of(self, model: Model) -> "HeldOut":
-        """Gives the defect scores that `model`, which is this training's, would give under its policy."""
-        scores = self.defect_scores.copy()
-        if model.inspection is not None:
-            every, held = model.inspection.defect_scores(model.defect_threshold or 0), ~np.isnan(scores)
-            scores[held] = every[len(every) - held.sum() :]  # After an update, the earlier images come first.
-        return replace(self, defect_scores=scores)
+        return replace(self, novelty=model.novelty(self.novelty, self.logits.argmax(axis=1)))
 
 
 def validate(
@@ -99,14 +92,11 @@ def validate(
 
     final = fit.held_out if fit.final_scale is None else fit.held_out._replace(classes=fit.final_scale)
     calibration, logits = calibrated(final.classes), calibrated(scores).logits(scores)
-    old, inspection, evidence = len(held) - len(checked.rows), None, np.full(len(held), np.nan)
-    if task.good is not None and final.anomaly is not None:
-        outliers, is_good = fit.predictor.outliers, targets.signs[:, task.good] > 0
-        found = fit.finding_scores
-        inspection, evidence = fit_inspection(final, scores, task.good, is_good, outliers, groups, found)
-        logits = inspection.fusion.favour_good(logits, np.nan_to_num(evidence, nan=np.inf))
-        ood_scores = np.nan_to_num(final.foreign, nan=-1)
-        _name_outliers([checked.samples[row - old] if row >= old else None for row in outliers], run)
+    old, inspection, entries = task.first, None, np.full(len(held), -1)
+    if fit.calibrated is not None:
+        inspection, rows, logits = fit_inspection(fit, task, final, logits, run)
+        entries[rows], ood_scores = np.arange(len(rows)), np.nan_to_num(final.foreign, nan=-1)
+        _name_set_aside([checked.samples[row] for row in np.flatnonzero(fit.calibrated.set_aside[old:])], run)
     estimate = mean_quality(targets, logits) if validated else None
     qualities = class_quality(targets.rows(held), logits[held])
     if len(task.classes) + targets.multilabel == 1:
@@ -126,23 +116,35 @@ def validate(
         "predictor": fit.predictor,
         "calibration": calibration.for_all_images(targets),
         "validation": validation,
-        "detection": fit.detection,
+        "detection": fit.detection and replace(fit.detection, largest=_largest(task, run)),
+        "made": date.today().isoformat(),
     }
     alike = [(a - old, b - old) for a, b in task.alike if a >= old]
     held_out = HeldOut(
-        checked.rows, logits[old:], ood_scores[old:], evidence[old:], groups[old:], task.sizes, alike
+        checked.rows, logits[old:], ood_scores[old:], entries[old:], groups[old:], task.sizes, alike
     )
     return learned | {"ledger": ledger, "inspection": inspection}, held_out
 
 
-def _name_outliers(samples: list[Sample | None], run: Run) -> None:
-    """`None` stands for an image that the model had before an update."""
-    if named := [describe_sample(sample) for sample in samples if sample]:
+def _name_set_aside(samples: list[Sample], run: Run) -> None:
+    if samples:
         heading = (
-            "These good images stand out from the rest, so the model does not take them for good. Relabel "
-            "any that is defective; if it is good, add others like it:"
+            "These good images have something that no other good part has, so parts like them still fail. "
+            "Relabel any that is defective; if it is good, add a second one like it:"
         )
-        run.progress.notice(list_problems(heading, named))
+        run.progress.notice(list_problems(heading, list(map(describe_sample, samples))))
+
+
+def _largest(task: Task, run: Run) -> tuple[tuple[float, float], ...]:
+    """The greatest length and area of each class's marked objects."""
+    objects = [
+        each for marked in run.map(partial(marked_objects, task), range(len(task.samples))) for each in marked
+    ]
+    sizes = (
+        [(0, 0), *((each.length, each.area) for each in objects if each.label == name)]
+        for name in task.classes
+    )
+    return tuple((float(length), float(area)) for length, area in (np.max(each, axis=0) for each in sizes))
 
 
 def _interval(estimate: float, targets: Targets, groups: np.ndarray) -> tuple[float, float]:

@@ -9,10 +9,7 @@ from scipy.special import ndtri
 
 from pyrapool.core.predictor import Scores
 from pyrapool.validation.inspection_metrics import area_under_roc
-from pyrapool.validation.thresholds import anomaly_scale
 
-# A usual centre and deviation of anomaly scores, by which maps are drawn where no image was held out.
-UNCALIBRATED = (0.3, 0.05)
 # Floors under the deviations of good images' resemblance, a cosine, and of their margin, which is log odds.
 LEAST_DEVIATIONS = (0.01, 1.0)
 
@@ -24,22 +21,21 @@ Scale = tuple[float, float]
 class Fusion:
     """Joins the evidence of a defect. With z for a score in standard deviations of held-out good images:
 
-        known = z(anomaly) + max(0, z(resemblance) - 1) + weight x z(margin)
-        evidence = max(z(known), z(anomaly) - steepness x max(0, unusual - z(anomaly)))
+        known = anomaly + max(0, z(resemblance) - 1) + weight x z(margin)
+        evidence = max(z(known), anomaly - steepness x max(0, unusual - anomaly))
 
     The margin is the log odds of any known defect against good. The second term is there for the defect that
     nobody has seen: nothing that is known can excuse an unusual anomaly score. Below that it soon gives way.
 
     Attributes:
         good: the column of the class of good parts.
-        anomaly, resemblance, margin, known: the scale of each z. A term whose scale is `None` is left out.
+        resemblance, margin, known: the scale of each z. A term whose scale is `None` is left out.
         weight: of the margin, by how well it told held-out defects from good parts.
         unusual, steepness: as above.
         good_gain: the logit of the good class rises by this for each unit of evidence under `unusual`.
     """
 
     good: int
-    anomaly: Scale
     resemblance: Scale | None = None
     margin: Scale | None = None
     known: Scale | None = None
@@ -50,7 +46,7 @@ class Fusion:
 
     def __call__(self, scores: Scores, xp: ModuleType = np) -> Any:
         """Returns the evidence for N samples. `xp` is `numpy` or `torch`."""
-        anomaly = _z(scores.anomaly, self.anomaly)
+        anomaly = scores.anomaly
         if self.known is None:
             return anomaly
         unseen = anomaly - self.steepness * (self.unusual - anomaly).clip(0)
@@ -61,7 +57,7 @@ class Fusion:
         terms = [] if self.resemblance is None else [(_z(scores.resemblance, self.resemblance) - 1).clip(0)]
         if self.margin is not None:
             terms.append(self.weight * _z(defect_margin(scores.classes, self.good, xp), self.margin))
-        return _z(scores.anomaly, self.anomaly) + sum(xp.where(xp.isnan(term), 0.0, term) for term in terms)
+        return scores.anomaly + sum(xp.where(xp.isnan(term), 0.0, term) for term in terms)
 
     def favour_good(self, logits: Any, evidence: Any, xp: ModuleType = np) -> Any:
         """Returns N x K logits in which an image with little evidence of any defect is likelier good.
@@ -70,6 +66,11 @@ class Fusion:
         """
         is_good = xp.arange(logits.shape[1]) == self.good
         return logits + is_good * (self.good_gain * (self.unusual - evidence).clip(0))[:, None]
+
+
+def named_defect(chances: Any, good: int, xp: ModuleType = np) -> Any:
+    """Returns the highest of ... x K probabilities but that of the column `good`; 0 if there is no other."""
+    return xp.amax(chances * (xp.arange(chances.shape[-1]) != good), -1)
 
 
 def defect_margin(classes: Any, good: int, xp: ModuleType = np) -> Any:
@@ -97,10 +98,8 @@ def fit_fusion(
         groups: N.
     """
     is_good = is_good & ~np.isnan(held_out.anomaly)
-    if not is_good.any():
-        return Fusion(good, UNCALIBRATED)
-    fusion = Fusion(good, anomaly_scale(held_out.anomaly[is_good]))
-    if held_out.resemblance is None:
+    fusion = Fusion(good)
+    if held_out.resemblance is None or not is_good.any():
         return fusion
     # In units of the anomaly score's separation, after taking off one standard error; squared, so that a
     # class head that is much the weaker adds next to none of its noise.

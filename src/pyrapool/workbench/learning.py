@@ -18,7 +18,7 @@ from pyrapool.data import Dataset, held_out_part, read_dataset
 from pyrapool.data.messages import counted, examples
 from pyrapool.data.names import is_good
 from pyrapool.inference.prediction import Prediction
-from pyrapool.report.assessment import evaluate
+from pyrapool.report.assessment import cross_validation, evaluate
 from pyrapool.storage.cache import FeatureCache
 from pyrapool.training.active_learning import most_informative, predict_and_sketch
 from pyrapool.training.unlabelled import MAX_UNLABELLED
@@ -27,7 +27,7 @@ from pyrapool.workbench.jobs import in_growing_batches
 from pyrapool.workbench.labels import Labels
 from pyrapool.workbench.results import Results
 from pyrapool.workbench.table import Marks
-from pyrapool.workbench.thresholds import Assess, held_out_under, tested_under, threshold_scale
+from pyrapool.workbench.thresholds import threshold_scale
 
 # How many images the model asks about, and after how many the first proposals are shown.
 ASKED, FIRST_BATCH = 20, 400
@@ -91,17 +91,18 @@ def learn(
     options += ["--good", good] if good and not is_good(good) else []
     options += ["--skip-unreadable"] * (len(classifier.held_out_.rows) < len(dataset.samples))
     options += ["--detect"] * choices.detect + ["--unlabelled", str(folder.root)] * bool(pool)
-    assess: Assess = partial(held_out_under, samples=dataset.samples, held_out=classifier.held_out_)
-    if tests:
-        assess = partial(tested_under, tested=evaluate(model, tests, run, skip_unreadable=True))
-    if not (tests and model.detects):
-        with suppress(SettingsError):
-            model = model.with_policy(**policy)
-    results = Results(model, marks, options, assess, assess(model))
+    with suppress(SettingsError):
+        model = model.with_policy(**policy)
+    assessment = (
+        evaluate(model, tests, run, True)
+        if tests
+        else cross_validation(model, dataset.samples, classifier.held_out_)
+    )
+    results = Results(model, marks, options, assessment)
     if results.assessment is None:
         return results
     names = [folder.name_of(sample.source) for sample in results.assessment.samples]
-    scale = threshold_scale(results.assessment, assess)
+    scale = threshold_scale(results.assessment)
     return replace(results, names=names, scale=scale, position=scale.first if scale else 0)
 
 
@@ -124,8 +125,7 @@ def propose(results: Results, folder: Folder, run: Run) -> Iterator[dict[str, An
             examined = list(found)
             yield {
                 "predictions": {name: prediction for name, (prediction, _) in found.items()},
-                "asked": [examined[place] for place in most_informative(model, list(found.values()), ASKED)],
-                "predicted_at": model.defect_threshold or 0,
+                "asked": [examined[place] for place in most_informative(list(found.values()), ASKED)],
             }
 
 

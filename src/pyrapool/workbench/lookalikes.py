@@ -89,7 +89,7 @@ def _encoder(folder: Folder, names: list[str], settings: "PretrainedSettings", r
     surveys = survey([folder.sample(name) for name in names[:: 1 + len(names) // SURVEYED]], run)
     readable = [found for found in surveys if isinstance(found, Survey)]
     intensity = round_range(*typical_range(readable)) if readable else (0.0, 1.0)
-    return coarsest_encoder(backbone, settings, intensity)
+    return coarsest_encoder(backbone, settings, run, intensity)
 
 
 def _pooled(encoder: "TokenEncoder", folder: Folder, name: str, run: Run) -> bytes:

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pyrapool.core.reasons import VERDICTS
+from pyrapool.inference.decision import decide
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
-from pyrapool.inference.verdicts import threshold_caveat, verdict_codes
+from pyrapool.inference.promise import threshold_caveat
 from pyrapool.report.assessment import Assessment
 from pyrapool.report.wording import Headline, describe_classes, detection_headlines, report_headlines
-from pyrapool.training.active_learning import is_unnamed_defect
 from pyrapool.validation.calibration import confidences
 from pyrapool.workbench.table import Marks
-from pyrapool.workbench.thresholds import Assess, Scale
+from pyrapool.workbench.thresholds import Scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +26,6 @@ class Results:
         model: under the threshold that is chosen.
         marks: the labels that it learned from.
         options: those that make `train` learn the same model from the table, the threshold aside.
-        assess: gives `assessment` under another threshold.
         assessment: how held-out images fared; `None` if there were too few.
         notes: the notices of its training.
         names: of the assessment's samples.
@@ -35,14 +33,12 @@ class Results:
         position: the place among them of the chosen one.
         predictions: for images that had no label, by name.
         asked: those of them that are most worth a label, best first.
-        predicted_at: the defect threshold from which their scores are measured.
         trained: tells this training from any other.
     """
 
     model: Model
     marks: Marks
     options: list[str]
-    assess: Assess
     assessment: Assessment | None
     notes: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
@@ -50,13 +46,14 @@ class Results:
     position: int = 0
     predictions: dict[str, Prediction] = field(default_factory=dict)
     asked: list[str] = field(default_factory=list)
-    predicted_at: float = 0
     trained: str = field(default_factory=partial(token_hex, 8))
 
     def with_policy(self, policy: dict[str, float]) -> "Results":
         """Gives the same results under another threshold."""
         model = self.model.with_policy(**policy)
-        return replace(self, model=model, assessment=self.assess(model))
+        return replace(
+            self, model=model, assessment=self.assessment and replace(self.assessment, model=model)
+        )
 
     def as_json(self) -> dict[str, Any]:
         """Gives what the page shows, in plain JSON values."""
@@ -89,29 +86,18 @@ class Results:
         }
 
     def _proposal(self, prediction: Prediction) -> dict[str, Any]:
-        """An image that does not pass is never proposed as good: that would teach the model to pass it."""
-        labels, verdict = prediction.labels, self._verdict(prediction)
-        is_unnamed = is_unnamed_defect(self.model, replace(prediction, verdict=verdict))
+        """Gives the answer under the chosen threshold. A part that is stopped is never proposed as good."""
+        labels, good = prediction.labels, self.model.policy.good
+        verdict = decide(prediction.evidence, self.model.policy).verdict if prediction.evidence else None
+        if good is not None and verdict is not None:
+            labels = (good,) if verdict == "pass" else tuple(set(labels) & set(self.model.classes) - {good})
         # A detector's several labels, or none, would make the task multi-label. Its boxes are what to accept.
-        is_unnamed |= self.model.detects and len(labels) != 1
         return {
-            "labels": None if is_unnamed else labels,
+            "labels": labels if verdict is None or len(labels) == 1 else None,
             "confidence": round(prediction.confidence, 3),
             "unknown": prediction.unknown,
             "verdict": verdict,
         }
-
-    def _verdict(self, prediction: Prediction) -> str | None:
-        """Gives the verdict under the chosen threshold. What the detector has found fails under any.
-
-        A detector's score may be that of a near finding, which no threshold moves, and which hides the memory
-        bank's lower one. It is moved all the same, so a stricter threshold errs only towards "fail".
-        """
-        is_found = any(each.sized_by != "map" and not each.excused for each in prediction.findings or ())
-        if prediction.defect_score is None or is_found:
-            return prediction.verdict
-        score = prediction.defect_score + self.predicted_at - (self.model.defect_threshold or 0)
-        return VERDICTS[int(verdict_codes(score, prediction.verdict == "review"))]
 
 
 def _headlines(assessment: Assessment) -> list[Headline]:
@@ -129,7 +115,7 @@ def _held_out(assessment: Assessment, row: int) -> dict[str, Any]:
     labels = [model.classes[index] for index in np.flatnonzero(assessment.found[row])]
     confidence = float(confidences(assessment.chances[row], model.multilabel)) if is_scored else 0
     return {
-        "labels": labels if is_scored and model.classifies else None,
+        "labels": labels if is_scored and model.classifies and (labels or model.multilabel) else None,
         "confidence": round(confidence, 3),
         "unknown": bool(assessment.novelty[row] > 0),
         "verdict": decisions.verdict(row) if decisions and model.gives_verdicts else None,

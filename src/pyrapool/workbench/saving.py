@@ -51,9 +51,9 @@ def save(results: Results, path: Path, run: Run) -> None:
             return save_model(results.model, path)
     require_extra("onnx", "onnxscript")
     with run.progress.task("Exporting, and checking with ONNX Runtime", None):
-        from pyrapool.deploy.export import export_model
+        from pyrapool.deploy.export import export_model, gives_verdict_in_onnx
 
-        export_model(results.model, path, run, verdict=results.model.inspects and not results.model.detects)
+        export_model(results.model, path, run, verdict=gives_verdict_in_onnx(results.model))
 
 
 def commands(results: Results, model: Path, table: Path) -> list[tuple[str, str]]:

@@ -1,22 +1,15 @@
 """The positions of the threshold that the page offers, each with what it does to the held-out images."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyrapool.core.reasons import PASS
-from pyrapool.core.sample import Sample
-from pyrapool.inference.model import Model
-from pyrapool.report.assessment import Assessment, cross_validation
-from pyrapool.report.decisions import ON_THRESHOLD, offered_thresholds
+from pyrapool.core.reasons import PASS, REVIEW
+from pyrapool.report.assessment import Assessment
+from pyrapool.report.decisions import offered_thresholds
 from pyrapool.report.wording import Headline, headlines
-from pyrapool.training.held_out import HeldOut
 from pyrapool.validation.metrics import percent
-
-# Gives the assessment of one trained model, under whichever policy that is given.
-Assess: TypeAlias = Callable[[Model], Assessment | None]
 
 RATES = (0.001, 0.002, 0.005, *(step / 100 for step in range(1, 51)))
 CONFIDENCES = (*(step / 20 for step in range(20)), 0.98, 0.99)
@@ -29,13 +22,13 @@ class Position(NamedTuple):
         policy: what `Model.with_policy` takes to set it.
         at: where it lies among the scores.
         figures: its errors, in words.
-        stopped: a character an image: "1" if it does not pass, or goes to a person, and otherwise "0".
+        verdicts: a digit for each image, which is an index into `VERDICTS`. By confidence, none fails.
     """
 
     policy: dict[str, float]
     at: float
     figures: list[Headline]
-    stopped: str
+    verdicts: str
 
 
 class Scale(NamedTuple):
@@ -63,39 +56,24 @@ class Scale(NamedTuple):
         return self._asdict() | {"rows": [names[row] for row in self.rows], "positions": positions}
 
 
-def held_out_under(model: Model, samples: Sequence[Sample], held_out: HeldOut) -> Assessment | None:
-    """Gives the cross-validation of a training as it would have been under the policy of `model`."""
-    return cross_validation(model, samples, held_out.at_threshold_of(model))
-
-
-def tested_under(model: Model, tested: Assessment) -> Assessment:
-    """Gives the assessment of a test part as it would have been under the policy of `model`."""
-    shift = (model.defect_threshold or 0) - (tested.model.defect_threshold or 0)
-    return replace(tested, model=model, defect_scores=tested.defect_scores - shift)
-
-
-def threshold_scale(assessment: Assessment, assess: Assess) -> Scale | None:
+def threshold_scale(assessment: Assessment) -> Scale | None:
     """Gives the threshold that the model decides by; `None` if it has none that can be moved."""
     model = assessment.model
     if not model.gives_verdicts:
         return _confidence_scale(assessment)
-    # A test part's scores do not say how much of them is a finding, which fails under any threshold.
-    if not (offered := offered_thresholds(model, RATES)) or (
-        model.detects and not assessment.cross_validated
-    ):
+    if not (offered := offered_thresholds(model, RATES)):
         return None
-    positions, decisions, own = [], [], model.defect_threshold or 0
+    positions, decisions, own = [], [], model.policy.limits.threshold or 0
     for threshold, (name, rate) in offered.items():
-        there = assess(model.with_policy(**{name: rate}))
-        assert there is not None
+        there = replace(assessment, model=model.with_policy(**{name: rate}))
         assert there.decisions is not None
         figures = headlines(there.decisions, assessment.cross_validated)[:2]
         at = threshold - own
-        positions.append(Position({name: rate}, at, figures, _flags(there.decisions.verdicts != PASS)))
+        positions.append(Position({name: rate}, at, figures, _digits(there.decisions.verdicts)))
         decisions.append(there.decisions)
     # An image that passes nowhere, such as an unknown one, is drawn beyond the most lenient position.
     scores, last = np.array(decisions[0].scores) + positions[0].at, positions[-1].at
-    beyond = (decisions[-1].verdicts != PASS) & (scores < last - ON_THRESHOLD)
+    beyond = (decisions[-1].verdicts != PASS) & (scores <= last)
     scores[beyond] = max(scores.max(), last + 1)
     first = list(offered).index(own)
     is_good = decisions[0].is_good.tolist()
@@ -114,10 +92,12 @@ def _confidence_scale(assessment: Assessment) -> Scale | None:
             Headline("Wrong labels let through", f"{wrong.sum():,} of {len(sure):,}", percent(wrong.mean())),
             Headline("Sent to review", f"{(~sure).sum():,} of {len(sure):,}", percent((~sure).mean())),
         ]
-        positions.append(Position({"review_below": level}, level, figures, _flags(~sure)))
+        positions.append(
+            Position({"review_below": level}, level, figures, _digits(np.where(sure, PASS, REVIEW)))
+        )
     rows, scores = np.flatnonzero(assessment.known).tolist(), outcomes.confidence.tolist()
     return Scale("confidence", rows, scores, outcomes.right.tolist(), positions, levels.index(own))
 
 
-def _flags(marked: np.ndarray) -> str:
-    return "".join(np.where(marked, "1", "0"))
+def _digits(codes: np.ndarray) -> str:
+    return "".join(map(str, codes.tolist()))

@@ -34,11 +34,11 @@ function axis({ kind, scores, positions }, width) {
 }
 
 function chart(width) {
-  const { scale } = state.results, { at, stopped } = scale.positions[state.position], words = WORDS[scale.kind];
+  const { scale } = state.results, { at, verdicts } = scale.positions[state.position], words = WORDS[scale.kind];
   const x = axis(scale, width), line = x(at), height = TOP + 2 * LANE, dots = { right: "", wrong: "" };
   scale.scores.forEach((score, row) => {
     const scatter = (row * 0.618034) % 1, y = TOP + LANE * !scale.is_fine[row] + 22 + scatter * (LANE - 30);
-    dots[scale.is_fine[row] === (stopped[row] === "1") ? "wrong" : "right"] += `M${x(score).toFixed(1)} ${y.toFixed(1)}h0`;
+    dots[scale.is_fine[row] === (verdicts[row] !== "0") ? "wrong" : "right"] += `M${x(score).toFixed(1)} ${y.toFixed(1)}h0`;
   });
   return svg("svg", { width, height, role: "img", "aria-label": `Held-out images by ${words.axis}` },
     svg("rect", { class: words.sides[0], y: TOP, width: line, height: 2 * LANE }),

@@ -45,7 +45,7 @@ function decisions() {
   const { kind, rows, scores, is_fine: isFine, positions, first } = state.results.scale;
   const now = positions[state.position], was = positions[first], shown = new Set();
   const nearestFirst = rows.map((_, row) => row).sort((a, b) => Math.abs(scores[a] - now.at) - Math.abs(scores[b] - now.at));
-  const stops = (row, position = now) => position.stopped[row] === "1";
+  const stops = (row, position = now) => position.verdicts[row] !== "0";
   const section = (title, hint, test, most) => {
     const chosen = nearestFirst.filter((row) => !shown.has(row) && test(row)).slice(0, most);
     chosen.forEach((row) => shown.add(row));

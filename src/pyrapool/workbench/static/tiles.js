@@ -17,9 +17,9 @@ const rowOf = memo(() => state.revision, () => new Map(state.results.scale.rows.
 // The model's verdict, if any. On the screen for the threshold, it is that at the slider's position.
 export function verdictBadge(name) {
   let verdict = answerFor(name)?.verdict;
-  if (state.step === "decide" && state.results?.scale && rowOf().has(name) && verdict !== "review") {
-    const stops = state.results.scale.positions[state.position].stopped[rowOf().get(name)] === "1";
-    verdict = state.results.inspects ? (stops ? "fail" : "pass") : stops && "review";
+  if (state.step === "decide" && state.results?.scale && rowOf().has(name)) {
+    const { kind, positions } = state.results.scale;
+    verdict = [kind === "verdict" && "pass", "fail", "review"][positions[state.position].verdicts[rowOf().get(name)]];
   }
   return verdict && badge(verdict);
 }
