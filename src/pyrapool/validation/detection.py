@@ -1,9 +1,11 @@
 """What training learns of a detector from held-out images: its figures, and the minimum confidence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
+from scipy.special import expit, logit
 
 from pyrapool.core.detection import Detection, GroundTruth
 from pyrapool.validation.detection_metrics import FALSE, DetectionFigures, detection_figures, match
@@ -24,24 +26,52 @@ class DetectionValidation:
         min_confidence: the default, from which a detection is a finding.
         has_masks: whether it learned from masks or polygons, and so gives masks.
         figures: of the training images, each by a head that did not learn from it; `None` if no image with
-            objects could be held out.
+            objects could be held out. No image has helped to choose the minimum confidence that it is scored
+            at.
+        largest: the greatest length and area, in pixels, of each class's objects in training, if known.
     """
 
     min_confidence: float
     has_masks: bool
     figures: DetectionFigures | None
+    largest: tuple[tuple[float, float], ...] = ()
 
 
 def validate_detections(
-    found: Sequence[Sequence[Detection]], truths: Sequence[GroundTruth], classes: int, has_masks: bool
-) -> DetectionValidation:
-    """Chooses the minimum confidence from the detections of held-out images, and scores them at it."""
+    found: Sequence[Sequence[Detection]],
+    truths: Sequence[GroundTruth],
+    folds: np.ndarray,
+    classes: int,
+    has_masks: bool,
+) -> tuple[DetectionValidation, list[list[Detection]]]:
+    """Chooses the minimum confidence from the detections of held-out images, and scores them.
+
+    Each of their `folds` is scored at the minimum confidence that the other folds would choose.
+
+    Returns:
+        The validation; and the detections, with their log odds moved so that each fold's minimum is the
+        model's.
+    """
+
+    def chosen(rows: np.ndarray) -> float:
+        own = list(compress(truths, rows))
+        return (
+            choose_min_confidence(list(compress(found, rows)), own)
+            if any(t.objects for t in own)
+            else USUAL_CONFIDENCE
+        )
+
+    least = chosen(np.ones(len(folds), bool))
+    shifts = {fold: logit(least) - logit(chosen(folds != fold)) for fold in set(folds.tolist())}
+    moved = [
+        [replace(each, confidence=float(expit(logit(each.confidence) + shifts[fold]))) for each in image]
+        for image, fold in zip(found, folds.tolist(), strict=True)
+    ]
     if not any(truth.objects for truth in truths):
-        return DetectionValidation(USUAL_CONFIDENCE, has_masks, None)
-    min_confidence = choose_min_confidence(found, truths)
-    return DetectionValidation(
-        min_confidence, has_masks, detection_figures(found, truths, classes, min_confidence)
-    )
+        return DetectionValidation(least, has_masks, None), moved
+    ranked, judged = (detection_figures(each, truths, classes, least) for each in (found, moved))
+    figures = replace(judged, map50=ranked.map50, map50_95=ranked.map50_95, per_class=ranked.per_class)
+    return DetectionValidation(least, has_masks, figures), moved
 
 
 def choose_min_confidence(found: Sequence[Sequence[Detection]], truths: Sequence[GroundTruth]) -> float:
