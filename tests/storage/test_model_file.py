@@ -111,7 +111,8 @@ def test_other_files_are_never_replaced(classifier, tmp_path):
 def test_the_schema_stores_all_that_each_class_takes(record):
     module, _, name = record.builds.rpartition(".")
     stored = {record.attributes.get(key, key) for key in record.model_fields} - {"kind"}
-    assert stored == set(inspect.signature(getattr(import_module(f"pyrapool.{module}"), name)).parameters)
+    taken = set(inspect.signature(getattr(import_module(f"pyrapool.{module}"), name)).parameters)
+    assert stored == taken - {"limits"}  # A model works out its policy's limits as it is built.
 
 
 def places(node, path=()):

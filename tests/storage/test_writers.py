@@ -71,7 +71,7 @@ def test_every_writer_is_refused_while_another_is_at_work(model, data, pretraine
 
 
 def test_the_update_command_holds_the_lock_while_it_learns(model, data, pyrapool, monkeypatch):
-    def update(self, *_):
+    def update(self, *_, **__):
         with ThreadPoolExecutor(1) as other:
             other.submit(self.save, model).result()
 

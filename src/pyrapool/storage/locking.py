@@ -49,3 +49,8 @@ def content_digest(path: Path) -> bytes | None:
         if path.is_file():
             return file_sha256(path)
     return None
+
+
+def checksum(path: Path) -> str:
+    """Returns a file's SHA-256 as `sha256sum` prints it; nothing if it cannot be read."""
+    return (content_digest(path) or b"").hex()

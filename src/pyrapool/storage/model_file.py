@@ -18,6 +18,7 @@ from pyrapool.core.limits import MAX_MODEL_HEADER_BYTES
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.data.messages import open_regular
+from pyrapool.inference.decision import decide
 from pyrapool.inference.model import Model
 from pyrapool.methods import METHODS, get_method
 from pyrapool.storage import schema
@@ -120,9 +121,11 @@ def _try_out(model: Model) -> None:
     scores = model.predictor.dry_run(sample, Run(threads=1, device="cpu")).scores
     if scores.classes.shape != (1, len(model.classes)):
         raise ValueError("its head does not give one score per class")
-    model.calibrate(scores, False)
+    _, chances, novelty = model.calibrate(scores, False)
+    if model.inspection is not None:
+        model.inspection.evidence(model.classes)
     if model.inspects:
-        model.inspect(scores, False)
+        decide(model.evidence(scores, chances, novelty, False, None), model.policy)
 
 
 def _cause(error: Exception) -> str:

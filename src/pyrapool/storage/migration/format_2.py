@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from pyrapool.storage.migration.views import with_views
+
 
 def from_format_2(model: dict[str, Any], tensors: dict[str, np.ndarray]) -> dict[str, Any]:
     """Returns the record `model`, given format 2's. Tensors that it has to compute are added to `tensors`."""
     _ledgers(model, tensors)
+    with_views(model, tensors)
     return model
 
 

@@ -81,7 +81,6 @@ class Fusion(FileRecord):
     builds = "validation.fusion.Fusion"
     kind: Literal["fusion"]
     good: NonNegativeInt
-    anomaly: Scale
     resemblance: Scale | None
     margin: Scale | None
     known: Scale | None
@@ -91,16 +90,28 @@ class Fusion(FileRecord):
     good_gain: float
 
 
+class HeldOutObjects(FileRecord):
+    builds = "validation.inspection.HeldOutObjects"
+    kind: Literal["held-out-objects"]
+    found: Matrix
+    marked: Matrix
+    near_misses: Vector
+    unexplained: Vector
+
+
 class Inspection(FileRecord):
     builds = "validation.inspection.Inspection"
     kind: Literal["inspection"]
     fusion: Fusion
-    evidence: Vector
-    is_good: Flags
-    is_outlier: Flags
+    anomalies: Vector
     groups: Integers
-    outcome_rows: Integers
-    finding_scores: Vector | None
+    rate_anomalies: Vector
+    rate_groups: Integers
+    is_good: Flags
+    set_aside: Flags
+    named: Vector
+    unknown: Flags
+    objects: HeldOutObjects | None
 
 
 class DetectionFigures(FileRecord):
@@ -123,6 +134,14 @@ class DetectionValidation(FileRecord):
     min_confidence: Share
     has_masks: bool
     figures: DetectionFigures | None
+    largest: tuple[Range, ...]
+
+
+class Size(FileRecord):
+    builds = "inference.rules.Size"
+    kind: Literal["size"]
+    value: Annotated[float, Field(ge=0)]
+    unit: Literal["mm", "mm2", "px", "px2"]
 
 
 class Rule(FileRecord):
@@ -132,6 +151,7 @@ class Rule(FileRecord):
     ignore_below: Annotated[float, Field(ge=0)]
     unit: Literal["mm", "mm2", "px", "px2"]
     max_count: NonNegativeInt | None
+    max_size: Size | None
 
 
 class Policy(FileRecord):
@@ -188,6 +208,9 @@ class Model(FileRecord):
     drift: DriftReference | None
     inspection: Inspection | None
     detection: DetectionValidation | None
+    frames: tuple[tuple[Side, Side], ...]
+    made: Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\d$")] | None
+    parent: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None
 
     @model_validator(mode="after")
     def _one_entry_per_class(self) -> "Model":

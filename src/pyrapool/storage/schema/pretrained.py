@@ -11,7 +11,6 @@ from pydantic import (
 
 from pyrapool.core.limits import MAX_CLASSES
 from pyrapool.storage.schema.base import (
-    Count,
     Cube,
     FileRecord,
     Integers,
@@ -22,6 +21,7 @@ from pyrapool.storage.schema.base import (
     Vector,
     Weights,
 )
+from pyrapool.storage.schema.inspection import Inspector, MemoryBank, Tiling
 
 
 class Backbone(FileRecord):
@@ -32,21 +32,6 @@ class Backbone(FileRecord):
     weights: Weights
     mean: tuple[float, ...]
     deviation: tuple[PositiveFloat, ...]
-
-
-class Tiling(FileRecord):
-    builds = "features.tiling.Tiling"
-    kind: Literal["tiling"]
-    patch: Small
-    min_tokens: Count
-    max_tokens: Count
-    context: tuple[NonNegativeInt, NonNegativeInt]
-    magnification: Annotated[float, Field(gt=0, le=1)]
-    whole_tokens: Count
-    whole_side: Count
-    tile_side: Count
-    overlap: NonNegativeInt
-    thin_side: Count
 
 
 class TokenEncoder(FileRecord):
@@ -122,48 +107,6 @@ class ClassHead(FileRecord):
     usual_distance: PositiveFloat
 
 
-class OwnedTokens(FileRecord):
-    builds = "methods.pretrained.coreset.OwnedTokens"
-    kind: Literal["owned-tokens"]
-    tokens: Matrix
-    owners: Integers
-
-
-class MemoryBank(FileRecord):
-    builds = "methods.pretrained.memory_bank.MemoryBank"
-    kind: Literal["memory-bank"]
-    entries: OwnedTokens
-    substitutes: OwnedTokens | None
-    widths: tuple[PositiveInt, ...]
-
-
-class AnomalyDetector(FileRecord):
-    builds = "methods.pretrained.anomaly.AnomalyDetector"
-    kind: Literal["anomaly-detector"]
-    bank: MemoryBank
-    flaw_direction: Vector
-    flaw_onset: float
-    flaw_gain: float
-    top_k: Small
-    kept: Small
-
-
-class Overview(FileRecord):
-    builds = "methods.pretrained.overview.Overview"
-    kind: Literal["overview"]
-    tiling: Tiling
-    detector: AnomalyDetector
-    offset: float
-
-
-class DefectResemblance(FileRecord):
-    builds = "methods.pretrained.known_defects.DefectResemblance"
-    kind: Literal["defect-resemblance"]
-    defects: Matrix
-    good: Matrix
-    top_k: Small
-
-
 class ForeignScore(FileRecord):
     builds = "methods.pretrained.familiarity.ForeignScore"
     kind: Literal["foreign-score"]
@@ -204,8 +147,6 @@ class Exemplars(FileRecord):
     rows: Integers
     vectors: Cube
     candidates: Cube
-    worst: Cube | None
-    outliers: tuple[NonNegativeInt, ...]
     views: tuple[ExtraView, ...]
     quantiles: Vector | None
     unlabelled: Matrix | None
@@ -218,8 +159,6 @@ class Pretrained(FileRecord):
     pooling: TokenPooling
     head: ClassHead
     exemplars: Exemplars
-    detector: AnomalyDetector | None
-    overview: Overview | None
-    resemblance: DefectResemblance | None
+    inspector: Inspector | None
     foreign: ForeignScore | None
     locator: Locator | None
