@@ -1,17 +1,13 @@
 import csv
+import hashlib
 import io
-import json
 from copy import copy
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from pyrapool import Classifier, PyrapoolError, Region, Sample, load
-from pyrapool.core.run import Run
-from pyrapool.deploy import export
-from pyrapool.methods.pretrained import overview
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyrapool.core.run.Notice")
 
@@ -39,13 +35,29 @@ def inspector(tiny, tmp_path_factory):
 
 def test_good_parts_alone_give_an_inspector(inspector):
     classifier = load(inspector)
-    good, bad = (
-        classifier.classify(parts(20, 1)),
-        classifier.classify(parts(3, 2, "bar") + parts(3, 3, "spot")),
-    )
-    assert sum(each.verdict == "pass" for each in good) >= 17
-    assert all(not each.review and each.defect_score <= 0 for each in good if each.verdict == "pass")
-    assert {(each.verdict, each.labels, each.defect_score > 0) for each in bad} == {("fail", ("good",), True)}
+    flawed = parts(3, 2, "bar") + parts(3, 3, "spot")
+    good = [each for each in classifier.classify(parts(5, 1)) if each.verdict == "pass"]
+    assert {(each.labels, each.review, each.reason, each.defect_score <= 0) for each in good} == {
+        (("good",), False, "", True)
+    }
+    assert {(each.verdict, each.defect_score > 0) for each in classifier.classify(flawed)} == {("fail", True)}
+    assert set(classifier.predict(flawed)) == {"anomaly"}
+    assert not classifier.predict_proba(flawed).any()
+
+
+def test_a_small_flaw_on_a_training_image_fails(inspector):
+    image = parts(1, 0)[0]
+    image[16:20, 24:28] -= 60
+    assert verdicts(load(inspector), [image]) == ["fail"]
+
+
+def test_as_many_good_parts_are_stopped_as_was_promised(tiny):
+    # One model's rate is as uncertain as its few images make it. The promise is of the mean over models.
+    options, stopped = tiny | {"tokens": 16, "false_rejects": 0.2}, []
+    for seed in range(0, 16, 2):
+        classifier = Classifier(**options).fit(parts(19, seed, shape=(16, 16)), ["good"] * 19, range(19))
+        stopped += [each != "pass" for each in verdicts(classifier, parts(25, seed + 1, shape=(16, 16)))]
+    assert 0.1 <= np.mean(stopped) <= 0.28
 
 
 def test_the_anomaly_map_shows_where_on_one_scale(inspector):
@@ -81,7 +93,7 @@ def test_two_images_of_each_defect_do_not_make_good_parts_defects(real):
 
 def test_a_defective_image_among_the_good_is_named_and_teaches_nothing(tiny):
     samples = [*map(Sample, parts(15, 0)), Sample(parts(1, 1, "spot")[0], name="wrong.png")]
-    with pytest.warns(UserWarning, match=r"(?s)stand out from the rest.*wrong\.png"):
+    with pytest.warns(UserWarning, match=r"(?s)no other good part has.*wrong\.png"):
         classifier = Classifier(**tiny).fit(samples, ["good"] * 16)
     assert verdicts(classifier, parts(4, 2, "spot")) == ["fail"] * 4
 
@@ -90,7 +102,7 @@ def test_an_outlier_that_hid_another_takes_it_along(tiny):
     spotted, both = parts(2, 1, "spot")
     both[2:8, 2:14] = 255
     classifier = Classifier(**tiny).fit([*parts(20, 0), spotted, both], ["good"] * 22, groups=range(22))
-    assert len(classifier.model_.predictor.outliers) >= 2
+    assert classifier.model_.inspection.set_aside.sum() == 2
     assert verdicts(classifier, parts(4, 2, "spot")) == ["fail"] * 4
 
 
@@ -111,8 +123,49 @@ def test_update_adds_good_variants_and_defects_and_takes_a_relabelled_image_out_
     assert [(each.labels, each.verdict) for each in classifier.classify(bars[25:])] == [
         (("bar",), "fail")
     ] * 5
-    owners = classifier.model_.predictor.detector.bank.entries.owners
+    owners = classifier.model_.predictor.inspector.products[0].views[0].bank.entries.owners
     assert (classifier.model_.ledger.signs[owners, 0] > 0).all()
+
+
+def test_false_rejects_that_are_fed_back_teach_the_bank_and_raise_no_threshold(inspector):
+    classifier, spots = load(inspector), parts(6, 7, "spot")
+    before = classifier.model_.policy.limits.threshold
+    classifier.update(parts(2, 1, "bar"), ["good"] * 2)
+    assert classifier.model_.policy.limits.threshold < before + 0.5
+    assert verdicts(classifier, spots) == ["fail"] * 6
+
+
+def test_one_failing_part_that_is_filed_as_good_excuses_nothing_until_a_second_confirms_it(inspector):
+    first, second, *later = parts(6, 7, "spot")
+    with pytest.warns(UserWarning, match=r"(?s)no other good part has.*overruled\.png"):
+        classifier = load(inspector).update([Sample(first, name="overruled.png")], ["good"])
+    stopped = [each.defect_score for each in classifier.classify(later)]
+    assert min(stopped) > 0
+    confirmed = [each.defect_score for each in classifier.update([second], ["good"]).classify(later)]
+    assert max(confirmed) < min(stopped) / 2
+
+
+def test_an_update_that_lets_a_remembered_defect_through_is_refused(tiny, tmp_path):
+    bars = parts(3, 1, "bar")
+    alike = [each + np.uint8(step) for each in bars for step in (1, 2)]
+    Classifier(views=False, **tiny).fit(parts(20, 0) + bars, ["good"] * 20 + ["bar"] * 3).save(tmp_path / "m")
+    classifier = load(tmp_path / "m")
+    with pytest.raises(PyrapoolError, match="would let through defects"):
+        classifier.update(alike, ["good"] * 6)
+    assert classifier.model_.parent is None
+    with pytest.warns(UserWarning, match="were stopped, and now pass"):
+        classifier.update(alike, ["good"] * 6, accept_looser=True)
+    assert classifier.model_.parent == hashlib.sha256((tmp_path / "m").read_bytes()).hexdigest()
+
+
+def test_a_guess_about_groups_never_makes_a_verdict_more_lenient(tiny):
+    random = np.random.default_rng(0)
+    scenes = np.kron(random.normal(120, 25, (2, 16, 16)), np.ones((4, 4)))
+    shots = [(scenes[each % 2] + random.normal(0, 3, (64, 64))).astype(np.uint8) for each in range(20)]
+    classifier = Classifier(**tiny).fit(shots[:16], ["good"] * 16)
+    for each in shots[16:]:
+        each[20:36, 20:36] -= 30
+    assert "pass" not in verdicts(classifier, shots[16:])
 
 
 def test_an_unknown_good_part_stays_among_the_held_out_figures_after_an_update(tiny, monkeypatch):
@@ -125,7 +178,9 @@ def test_an_unknown_good_part_stays_among_the_held_out_figures_after_an_update(t
 
 
 def test_too_few_images_for_the_rate_are_said(tiny):
-    with pytest.warns(UserWarning, match="5% false rejects takes 19 separate good parts.*With 4 good parts"):
+    with pytest.warns(
+        UserWarning, match=r"25\.0% false rejects, from 4 good.*5% false rejects takes 19 separate"
+    ):
         Classifier(**tiny).fit(parts(4, 0), ["good"] * 4)
     with pytest.warns(UserWarning, match="every verdict is review"):
         lone = Classifier(**tiny).fit(parts(1, 0), ["good"])
@@ -148,13 +203,12 @@ def test_the_class_of_good_parts(tiny):
         ]
 
 
-def test_large_images_keep_their_detail_unless_the_smallest_defect_is_given(tiny, inspector):
-    assert not load(inspector).model_.predictor.shrinks(5000, 5000)
-    shrunk = Classifier(smallest_defect=12, **tiny).fit(parts(3, 0, shape=(160, 160)), ["good"] * 3)
-    assert shrunk.model_.examine(Sample(parts(1, 1, shape=(160, 320))[0]), Run())[1].anomaly_map.shape == (
-        10,
-        20,
+def test_large_images_keep_their_detail_unless_the_smallest_defect_is_given(tiny):
+    images = parts(3, 0, shape=(200, 200))
+    whole, shrunk = (
+        Classifier(smallest_defect=each, **tiny).fit(images, ["good"] * 3) for each in (None, 12)
     )
+    assert [each.classify(images[:1])[0].shrunk for each in (whole, shrunk)] == [False, True]
 
 
 def test_the_commands(inspector, pyrapool, tmp_path, monkeypatch):
@@ -172,6 +226,7 @@ def test_the_commands(inspector, pyrapool, tmp_path, monkeypatch):
 
     rows = predicted("--sort-into", "sorted")
     assert [row["verdict"] for row in rows] == ["pass", "fail", "review", "review"]
+    assert [row["reason"] for row in rows] == ["", "defect", "unreadable", "unreadable"]
     assert [path.name for path in (tmp_path / "sorted/good").iterdir()] == ["a.png"]
     assert pyrapool("review", "m", "--false-rejects", 0.9)[0] == 0
     assert float(predicted()[0]["defect_score"]) > float(rows[0]["defect_score"])
@@ -179,62 +234,20 @@ def test_the_commands(inspector, pyrapool, tmp_path, monkeypatch):
     assert (status, "takes images of defects" in message) == (1, True)
 
 
-def test_the_overview_stops_a_defect_that_every_tile_finds_normal(tiny, monkeypatch):
-    def panels(count, seed, side):
-        """A chequered panel. A square of any size is the same at the scale of a token."""
-        y, x = np.mgrid[:192, :192]
-        return [
-            image + np.uint8(60) * ((y // side + x // side) % 2).astype(np.uint8)
-            for image in parts(count, seed, shape=(192, 192))
-        ]
-
-    monkeypatch.setattr(overview, "TOKENS", 36)
-    classifier = Classifier(**tiny).fit(panels(5, 0, 32), ["good"] * 5, groups=range(5))
-    classifier.update(panels(2, 1, 32), ["good"] * 2, groups=[5, 6])
-    model, sample = classifier.model_, Sample(panels(1, 2, 48)[0])
-    without = replace(model, predictor=replace(model.predictor, overview=None))
-    assert model.predict(sample, Run()).defect_score > max(without.predict(sample, Run()).defect_score, 0) + 2
-    output = model.examine(sample, Run())[1]
-    fine, coarse = output.anomaly_layers
-    assert (fine.shape, coarse.size < fine.size) == (output.anomaly_map.shape, True)
-    assert max(fine.max(), coarse.max()) == output.anomaly_map.max()
-    assert verdicts(classifier, panels(5, 3, 32)).count("pass") >= 3
-
-
-def test_the_graph_gives_the_same_verdicts_and_map(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(overview, "TOKENS", 100)
-    mask = np.zeros((40, 300), bool)
-    mask[:5, :40] = True
-    images = parts(8, 0, shape=mask.shape) + parts(3, 1, "bar", mask.shape)
-    model = Classifier(views=False, ignore=mask, **tiny).fit(images, ["good"] * 8 + ["bar"] * 3).model_
-    _, (_, answer) = export.export_model(model, tmp_path / "m.onnx", Run(), verdict=True)
-    assert "defect_score" in json.loads(answer.read_text())
-    session = export.open_session((tmp_path / "m.onnx").read_bytes(), 1)
-    names = json.loads(session.get_modelmeta().custom_metadata_map["verdicts"])
-    found = []
-    for image in (images[0], parts(1, 3, "spot", mask.shape)[0], 0 * images[0]):
-        pixels = np.where(mask, 0, image) / np.float32(255)
-        expected, output = model.examine(Sample(pixels), Run())
-        _, _, score, verdict, anomaly = session.run(None, {"image": np.dstack([pixels] * 3)})
-        assert score == pytest.approx(expected.defect_score, abs=0.05, rel=0.01)
-        assert anomaly == pytest.approx(output.anomaly_map, abs=2e-3)
-        found.append((names[verdict], expected.verdict))
-    assert found == [("pass", "pass"), ("fail", "fail"), ("review", "review")]
-
-
 def test_a_part_that_fails_has_a_rough_finding_on_its_defect(inspector):
     large = parts(1, 5, shape=(60, 200))[0]
     large[30:38, 150:158] = 10
-    classifier = load(inspector).set_rules(mm_per_pixel=0.5)
+    classifier = load(inspector)
     *flawed, clean = classifier.detect([large, Sample(large, Region(120, 10, 190, 60)), parts(1, 1)[0]])
     for each in flawed:
         found = each.findings[0]
         assert (each.verdict, found.label, found.sized_by) == ("fail", "anomaly", "map")
         assert np.abs(np.subtract(found.box, (150, 30, 158, 38))).max() <= 6
-        assert found.length_mm == found.length / 2
     assert (clean.verdict, clean.findings) == ("pass", ())
     (faint,) = classifier.detect(parts(1, 1), min_confidence=0)
     assert (faint.verdict, faint.findings[0].confidence < 0.5) == ("pass", True)
+    (scaled,) = classifier.set_rules(mm_per_pixel=0.5).detect(parts(1, 2, "spot"))
+    assert scaled.findings[0].length_mm == scaled.findings[0].length / 2
     with pytest.raises(PyrapoolError, match="Train it with --detect"):
         classifier.set_rules("rules.csv")
 

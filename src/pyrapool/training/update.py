@@ -17,9 +17,10 @@ from pyrapool.inference.prediction import announce_shrunk
 from pyrapool.methods import get_method
 from pyrapool.methods.method import Task
 from pyrapool.training.checks import Checked, check_samples, out_of_range
+from pyrapool.training.feedback import check_no_looser, is_sample_of_the_line
 from pyrapool.training.good_class import require_classes
 from pyrapool.training.held_out import HeldOut, validate
-from pyrapool.training.train import make_task, median_size
+from pyrapool.training.train import fixed_frames, make_task, median_size
 from pyrapool.training.unlabelled import still_unlabelled
 from pyrapool.validation.groups import exact_copies, group_with_earlier
 
@@ -43,6 +44,7 @@ def update(
     classes: Mapping[str, Any],
     run: Run,
     skip_unreadable: bool = False,
+    accept_looser: bool = False,
 ) -> tuple[Model, HeldOut]:
     """Old classes keep their order, and new ones follow. An image that the model has takes its new label."""
     check_updatable(model)
@@ -97,7 +99,9 @@ def update(
     task = make_task(checked, grouping._replace(ledger=ledger), tuple(known), model.multilabel, good, run)
     task = _with_negatives(task, run) if model.multilabel else task
     still = still_unlabelled(model.unlabelled, checked, run) if model.unlabelled else np.zeros(0, int)
-    task = replace(task, kept_unlabelled=still.tolist())
+    task = replace(
+        task, kept_unlabelled=still.tolist(), is_sample=is_sample_of_the_line(model, checked.samples, run)
+    )
     fit = method.update(model.predictor, kept, task, method.configure(None, model.settings), run)
     learned, held_out = validate(fit, task, ledger, checked, run)
     updated = replace(
@@ -110,9 +114,11 @@ def update(
         policy=model.policy if model.policy.good in known else replace(model.policy, good=None),
         needs_region=model.needs_region and all(sample.region for sample in checked.samples),
         image_size=model.image_size or median_size(task.sizes),
+        frames=model.frames and tuple(sorted({*model.frames, *fixed_frames(task.sizes)})),
         unlabelled=model.unlabelled.rows(still) if model.unlabelled and len(still) else None,
         **learned,
     )
+    check_no_looser(model, updated, model.predictor.remembered[kept], accept_looser, run)
     return updated, held_out.judged_by(updated, run)
 
 
