@@ -7,19 +7,36 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pyrapool import Classifier, PyrapoolError
 from pyrapool.core.run import Run
 from pyrapool.inference import cycle_time
 
 
-def test_it_times_an_image_of_the_training_size_without_the_cache(pretrained, monkeypatch):
+def test_it_times_files_of_the_training_size_without_the_cache(pretrained, monkeypatch):
     model, shapes = replace(pretrained.model_, image_size=(50, 20)), []
     infer = type(model.predictor).infer
     monkeypatch.setattr(
         type(model.predictor), "infer", lambda *a: (shapes.append(a[1].source.shape), infer(*a))[1]
     )
-    monkeypatch.setattr(cycle_time, "perf_counter", iter([0, 0.25, 1, 1.125, 2, 2.0625]).__next__)
-    assert cycle_time.cycle_seconds(model, Run(cache=SimpleNamespace(fetch=pytest.fail))) == 0.125
-    assert shapes == [(20, 50)] * 3
+    monkeypatch.setattr(cycle_time, "perf_counter", iter([0, 1, 2, 2.25, 3, 3.5, 4, 4.75]).__next__)
+    times = cycle_time.cycle_times(model, Run(cache=SimpleNamespace(fetch=pytest.fail)))
+    assert times == pytest.approx((0.5, 0.745))
+    assert shapes[-4:] == [(20, 50, 3)] * 4
+
+
+def test_a_cycle_time_is_met_with_smaller_views_or_refused(tiny, flawed, monkeypatch):
+    def times(model, *_):
+        return cycle_time.CycleTimes(*[(model.settings["view_tokens"] or 1024) / 1000] * 2)
+
+    monkeypatch.setattr("pyrapool.training.pacing.cycle_times", times)
+    monkeypatch.setattr("pyrapool.training.pacing.FLAW_WIDTHS", (8,))
+    images = flawed(6, 100, 120)[0][1::2]
+    with pytest.warns(UserWarning) as notices:
+        paced = Classifier(cycle_time=0.3, **tiny).fit(images, ["good"] * 3)
+    assert 100 < paced.model_.settings["view_tokens"] <= 300
+    assert any("Of made flaws" in str(each.message) for each in notices)
+    with pytest.raises(PyrapoolError, match="seconds cannot be met"), pytest.warns(UserWarning):
+        Classifier(cycle_time=0.001, **tiny).fit(images, ["good"] * 3)
 
 
 def test_train_and_info_state_it(pyrapool, tiny, tmp_path):

@@ -30,6 +30,7 @@ from tests.station.conftest import free_port, until
 def held(monkeypatch):
     """Makes the model wait, without heeding cancellation, until `release` is set."""
     predict, events = Model.predict, SimpleNamespace(started=Event(), release=Event())
+    monkeypatch.setattr("pyrapool.station.recipes.cycle_times", lambda *_: SimpleNamespace(median=0.01))
     monkeypatch.setattr(
         Model, "predict", lambda *a: (predict(*a), events.started.set(), events.release.wait(30))[0]
     )
@@ -245,7 +246,13 @@ def test_the_manual_has_the_true_codes_and_every_key():
     rows = re.findall(r"^\| ([\d, ]+) \| (.+?) \|", manual, re.MULTILINE)
     codes, words = (", ".join(column).replace("`", "").split(", ") for column in zip(*rows, strict=True))
     assert dict(zip(map(int, codes), words, strict=True)) == dict(
-        list(enumerate(REASONS))[REASONS.index("late") :]
+        list(enumerate(REASONS))[REASONS.index("late") : REASONS.index("frame-size")]
+    )
+    inspection = (Path(__file__).parents[2] / "docs/inspection.md").read_text("utf-8")
+    assert all(
+        f"| {code} | `{word}` |" in inspection
+        for code, word in enumerate(REASONS)
+        if word and word not in words
     )
     keys = [*Settings.model_fields, *Mqtt.model_fields, *Page.model_fields]
     assert [key for key in keys if not re.search(rf"`\[?{key}\b", manual)] == []

@@ -6,7 +6,7 @@ from pathlib import Path
 from pyrapool.core.errors import ModelFileError, PyrapoolError
 from pyrapool.core.run import Run
 from pyrapool.deploy.live_model import LiveModel, Loaded
-from pyrapool.inference.cycle_time import cycle_seconds
+from pyrapool.inference.cycle_time import cycle_times
 from pyrapool.station.judging import Conditions
 
 
@@ -53,7 +53,9 @@ class Recipes:
                 )
             self._keep(loaded.checksum, content)
             # The first image takes far longer than the others, so it must not be a part.
-            self.seconds[loaded.checksum] = cycle_seconds(loaded.model, self._run)
+            self.seconds[loaded.checksum] = (
+                cycle_times(loaded.model, self._run).median if loaded.model.image_size else None
+            )
 
         if path not in self._live and path.exists():
             self._live[path] = LiveModel(path, self._run.progress, prepare)

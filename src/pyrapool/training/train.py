@@ -8,7 +8,7 @@ import numpy as np
 
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.run import Run
-from pyrapool.core.sample import Sample
+from pyrapool.core.sample import Sample, Zone
 from pyrapool.core.settings import Settings
 from pyrapool.core.targets import Targets
 from pyrapool.data.messages import examples
@@ -48,6 +48,7 @@ def train(
     checkpoint: CheckpointFile | None = None,
     detect: bool = False,
     unlabelled: Sequence[Sample] = (),
+    zones: Sequence[Zone] = (),
 ) -> tuple[Model, HeldOut]:
     """`classes` maps each class's name to the value that stands for it in Python, in column order."""
     if start and not (get_method(method).starts_from_model and start.method == method):
@@ -71,6 +72,10 @@ def train(
     require_classes(classes, multilabel, good)
     policy.check(list(classes), multilabel)
     policy.check_rates(good is not None, len(classes) > 1)
+    if zones and good is None:
+        raise SettingsError(
+            "Zones are for a model that inspects. Train with the default method, on good parts."
+        )
     if view.hidden is not None:
         run.progress.inform(f"Ignoring the light part of the mask: {view.hidden.mean():.1%} of each image.")
     checked = check_samples(samples, view, run, skip_unreadable)
@@ -86,7 +91,7 @@ def train(
     grouping = group_samples(checked.samples, checked.surveys, signs, run)
     task = make_task(checked, grouping, names, multilabel, good, run)
     task = replace(task, start=(start.predictor, start.classes) if start else None, checkpoint=checkpoint)
-    task = replace(task, detect=detect)
+    task = replace(task, detect=detect, zones=[each._replace(image=view(each.image)) for each in zones])
     intensity = IntensityRange.of(checked.surveys, task.targets)
     if odd := out_of_range(checked, intensity):
         run.progress.notice(
@@ -109,6 +114,7 @@ def train(
         policy=policy,
         needs_region=all(sample.region for sample in checked.samples),
         image_size=median_size(task.sizes),
+        frames=() if task.has_regions else fixed_frames(task.sizes),
         unlabelled=unlabelled_ledger,
         **learned,
     )
@@ -119,6 +125,12 @@ def median_size(sizes: np.ndarray) -> tuple[int, int]:
     """Returns the width and height of the image of median area, given N x 2 of them."""
     width, height = sorted(sizes.tolist(), key=lambda size: (size[0] * size[1], size))[len(sizes) // 2]
     return width, height
+
+
+def fixed_frames(sizes: np.ndarray) -> tuple[tuple[int, int], ...]:
+    """Returns the distinct ones of N x 2 widths and heights, if they seem to be of a few fixed cameras."""
+    distinct, counts = np.unique(sizes, axis=0, return_counts=True)
+    return tuple(map(tuple, distinct.tolist())) if counts.min() >= max(2, len(sizes) // 20) else ()
 
 
 def make_task(
@@ -144,4 +156,5 @@ def make_task(
         typical_range(checked.surveys),
         tuple(grouping.pairs),
         good=classes.index(good) if good in classes else None,
+        certain=grouping.ledger.certain_groups(),
     )
