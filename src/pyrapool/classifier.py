@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -29,6 +30,8 @@ from pyrapool.data import (
 from pyrapool.data.ignoring import as_mask
 from pyrapool.data.inputs import whole_images
 from pyrapool.data.objects import detection_samples, has_objects
+from pyrapool.data.zones import read_zones
+from pyrapool.inference.findings import ANOMALY
 from pyrapool.inference.model import Model
 from pyrapool.inference.policy import Policy
 from pyrapool.inference.prediction import Prediction
@@ -42,11 +45,12 @@ from pyrapool.storage.locking import content_digest, sole_writer
 from pyrapool.storage.model_file import load_model, save_model
 from pyrapool.training.good_class import find_good_class
 from pyrapool.training.labels import are_class_numbers, attach_labels, attach_objects, name_of
+from pyrapool.training.pacing import within_cycle_time
 from pyrapool.training.train import train
 from pyrapool.training.update import check_updatable, update
 
 if TYPE_CHECKING:
-    from pyrapool.inference.attribution import Evidence
+    from pyrapool.inference.attribution import Explanation
 
 AnyPath = str | os.PathLike[str]
 Result = TypeVar("Result")
@@ -74,6 +78,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         no_good: take no class for that of good parts, whatever its name.
         false_rejects: the share of good parts that may fail.
         missed_defects: set the threshold for this share of passed defects instead.
+        zones: a table of rectangles that follow the part, to ignore or to name in findings.
+        cycle_time: the seconds that an inspector may take for an image on this machine.
         detect: learn to find objects, from boxes, polygons or masks (the default method only).
         start: a model file: a network to fine-tune, or a source of the backbone's weights.
         checkpoint: a file from which an interrupted training resumes (the network only).
@@ -90,6 +96,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     # it has been updated since it was fitted or loaded.
     _files: Mapping[str, bytes | None] = {}
     _updated = False
+    # The SHA-256 of the last of those files, which an update records as its parent.
+    _checksum: str | None = None
 
     def __init__(
         self,
@@ -111,6 +119,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         no_good: bool = False,
         false_rejects: float = Policy.false_rejects,
         missed_defects: float | None = None,
+        zones: AnyPath | None = None,
+        cycle_time: float | None = None,
         detect: bool = False,
         start: AnyPath | None = None,
         checkpoint: AnyPath | None = None,
@@ -133,6 +143,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.no_good = no_good
         self.false_rejects = false_rejects
         self.missed_defects = missed_defects
+        self.zones = zones
+        self.cycle_time = cycle_time
         self._detect = detect  # The attribute `detect` is the method.
         self.start = start
         self.checkpoint = checkpoint
@@ -174,14 +186,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         settings = get_method(self.method).configure(self.preset, self._settings)
         samples, classes, multilabel = self._labelled(X, y, groups, detect=self._detect)
-        self.model_: Model
-        self.model_, self.held_out_ = train(
+        run = self._run(learning=True)
+        trained = partial(
+            train,
             samples,
             classes,
             multilabel,
             self.method,
-            settings,
-            self._run(learning=True),
+            run=run,
             policy=Policy(
                 self.review_below,
                 self.false_alarms,
@@ -195,22 +207,34 @@ class Classifier(ClassifierMixin, BaseEstimator):
             checkpoint=CheckpointFile(Path(self.checkpoint), write_atomically) if self.checkpoint else None,
             detect=self._detect,
             unlabelled=() if unlabelled is None else self._samples(unlabelled),
+            zones=read_zones(Path(self.zones), self._notice) if self.zones else (),
         )
-        self._files, self._updated = {}, False
+        self.model_: Model
+        self.model_, self.held_out_ = (
+            trained(settings)
+            if self.cycle_time is None
+            else within_cycle_time(trained, settings, self.cycle_time, samples, run)
+        )
+        self._files, self._updated, self._checksum = {}, False, None
         return self
 
-    def update(self, X: Any, y: Any = None, groups: Iterable[Any] | None = None) -> Self:
+    def update(
+        self, X: Any, y: Any = None, groups: Iterable[Any] | None = None, *, accept_looser: bool = False
+    ) -> Self:
         """Adds images or classes, given as to `fit`, without the old images (the default method only).
 
-        The columns of a 0/1 matrix are `classes_`.
+        The columns of a 0/1 matrix are `classes_`. An update that would let through a remembered defect which
+        the model stops is refused, unless `accept_looser` is set.
         """
         check_is_fitted(self, "model_")
         check_updatable(earlier := self.model_)
         samples, classes, _ = self._labelled(X, y, groups, earlier)
-        learned = update(earlier, samples, classes, self._run(learning=True), self.skip_unreadable)
+        model, held_out = update(
+            earlier, samples, classes, self._run(learning=True), self.skip_unreadable, accept_looser
+        )
         if self.model_ is not earlier:
             raise TrainingError("Another thread changed this classifier meanwhile. Call `update` again.")
-        self.model_, self.held_out_ = learned
+        self.model_, self.held_out_ = replace(model, parent=self._checksum), held_out
         self._updated = True
         return self
 
@@ -224,7 +248,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         ]
         return float(np.average(right, weights=sample_weight))
 
-    def explain(self, X: Any, label: Any = None) -> list["Evidence"]:
+    def explain(self, X: Any, label: Any = None) -> list["Explanation"]:
         """Shows, for each image, where the evidence is for `label`, or else for its likeliest class."""
         from pyrapool.inference.attribution import explain
 
@@ -249,7 +273,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if isinstance(X, Dataset | str | os.PathLike):
             samples = whole_images(samples)
         results = list(detect_each(self.model_, samples, self._run(), min_confidence, lambda *_: None))
-        return [prediction for prediction, _ in _usable(results)]
+        return self._with_samples([prediction for prediction, _ in _usable(results)], samples)
 
     def set_rules(self, rules: AnyPath | None = None, mm_per_pixel: float | None = None) -> Self:
         """Stores a rules file, the scale of the images, or both, in the fitted model, as `review` does."""
@@ -262,12 +286,26 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def classify(self, X: Any) -> list[Prediction]:
         """Gives the labels, confidence, novelty, probabilities and verdict of each image."""
         check_is_fitted(self, "model_")
-        return _usable(list(self.model_.predict_each(self._samples(X), self._run())))
+        samples = self._samples(X)
+        return self._with_samples(_usable(list(self.model_.predict_each(samples, self._run()))), samples)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Gives a class per image; for a multi-label task, a 0/1 matrix whose columns are `classes_`."""
-        logits = self._table([prediction.logits for prediction in self.classify(X)])
-        return (logits > 0).astype(int) if self.model_.multilabel else self.classes_[logits.argmax(axis=1)]
+        """Gives a class per image; for a multi-label task, a 0/1 matrix whose columns are `classes_`.
+
+        A part that does not pass, and is of no known defect, gets "anomaly"; or -1, if the classes are
+        numbers.
+        """
+        predictions, model = self.classify(X), self.model_
+        if model.multilabel:
+            return (self._table([prediction.logits for prediction in predictions]) > 0).astype(int)
+        values = _classes_of(model)
+        numbers = [value for value in model.values if not isinstance(value, str)]
+        unnamed = min(0, *numbers) - 1 if numbers else ANOMALY
+        return (
+            np.array([values.get(each.labels[0], unnamed) for each in predictions])
+            if predictions
+            else self.classes_[:0]
+        )
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Gives probabilities, images x classes. Single-label ones take every class to be equally common."""
@@ -309,7 +347,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
                     "Load it and update it again, or save under another name."
                 )
             save_model(self.model_, path)
-            self._files = {**self._files, key: content_digest(path)}
+            self._note_file(path, content_digest(path))
+
+    def _note_file(self, path: AnyPath, digest: bytes | None) -> None:
+        self._files, self._checksum = (
+            {**self._files, os.path.realpath(path): digest},
+            digest.hex() if digest else None,
+        )
 
     def view(self) -> View:
         """Gives the way in which `fit` reads images, by `channels`, `projection` and `ignore`."""
@@ -407,6 +451,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise DataError("Give a list of images, even of one: [image].")
         return [as_sample(item) for item in X]
 
+    def _with_samples(self, predictions: list[Prediction], samples: Sequence[Sample]) -> list[Prediction]:
+        pairs = zip(predictions, samples, strict=True)
+        return [replace(prediction, sample=self.model_.view(sample)) for prediction, sample in pairs]
+
     def _table(self, rows: list[np.ndarray]) -> np.ndarray:
         return np.reshape(rows, (len(rows), len(self.classes_)))
 
@@ -414,7 +462,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 def load(path: AnyPath) -> Classifier:
     """Reads the fitted classifier in a model file. Loading runs no code from the file."""
     # Hashed first, so that a write in between counts as a change.
-    files = {os.path.realpath(path): content_digest(Path(path))}
+    digest = content_digest(Path(path))
     model = load_model(Path(path))
     view = model.view
     options: dict[str, Any] = {
@@ -423,13 +471,10 @@ def load(path: AnyPath) -> Classifier:
         "ignore": view.hidden,
         "detect": model.detects,
     }
-    options |= (
-        {name: value for name, value in vars(model.policy).items() if name not in ("mm_per_pixel", "rules")}
-        | model.settings
-        | {"no_good": model.no_good}
-    )
+    options |= model.policy.choices() | model.settings | {"no_good": model.no_good}
     classifier = Classifier(model.method, seed=model.seed, **options)
-    classifier.model_, classifier._files = model, files
+    classifier.model_ = model
+    classifier._note_file(path, digest)
     return classifier
 
 

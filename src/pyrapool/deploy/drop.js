@@ -71,11 +71,10 @@ function describe(answer) {
   const label = (answer.label ?? answer.labels) || "No label";
   const confidence = `${(100 * answer.confidence).toFixed(1)}% confidence`;
   const problem = error ?? answer.notice ?? (unknown ? "This image resembles none that the model knows." : "");
-  const lines = [];
-  if (answer.findings) lines.push(...describeFindings(answer.findings));
-  else if (answer.defect_score != null) lines.push(`Defect score ${answer.defect_score.toFixed(2)}; a part fails above 0.`);
-  // A part that fails with the anomaly map has the label of good parts, which would contradict its verdict.
-  if (verdict === "fail" && answer.map !== null && !answer.findings) lines.push(`${label}, ${confidence}`);
+  const lines = answer.reason && !problem ? [`Reason: ${answer.reason}`] : [];
+  if (answer.findings && !problem) lines.push(...describeFindings(answer.findings));
+  if (answer.defect_score != null) lines.push(`Defect score ${answer.defect_score.toFixed(2)}; a part fails above 0.`);
+  if (verdict === "fail" && answer.confidence > 0 && answer.map) lines.push(`${label}, ${confidence}`);
   if (!verdict && !error && !unknown) lines.push(confidence);
   const unsure = answer.review && !verdict ? "The model is unsure: have this one reviewed." : "";
   if (problem || unsure) lines.push(make("span", { className: "warning" }, problem || unsure));

@@ -13,14 +13,16 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Region, Sample
 from pyrapool.core.settings import unknown_name
 from pyrapool.data.loading import load_decoded
+from pyrapool.inference.drawing import photograph
 from pyrapool.inference.model import Model
+from pyrapool.inference.panel import with_panel
 from pyrapool.inference.prediction import Prediction
 
 MAX_MAP_SIDE = 2048
 # Evidence is spread over this share of the distance between descriptors, and at least 1/64 of the frame.
 BLUR, LEAST_BLUR = 0.6, 1 / 64
-# The anomaly map is drawn from the first to the second multiple of the anomaly score at which a part fails.
-ANOMALY_RANGE = (0.8, 1.5)
+# The anomaly map is drawn over this range of standard deviations, about the level at which a part fails.
+ANOMALY_RANGE = (-2.0, 4.0)
 # Class evidence is drawn in the strongest colour where one spot adds this to the calibrated logit: where it
 # doubles the odds.
 FULL_LOGITS = float(np.log(2))
@@ -29,7 +31,7 @@ COLOURS = np.array([[200, 0, 40], [255, 110, 0], [255, 240, 60]])
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Explanation:
     """One sample's prediction, with a map of the evidence for one class.
 
     Attributes:
@@ -65,6 +67,22 @@ class Evidence:
             )
         return base
 
+    def captioned(self) -> Image.Image:
+        """The heat over the image. Under it come any verdict, a legend and the nearest good part."""
+        prediction, image = self.prediction, self.image(self.prediction.shades)
+        if prediction.verdict is None:
+            return image
+        names = (
+            ("at the limit", "far over it")
+            if self.label is None
+            else (f"some evidence of {self.label}", "strong evidence")
+        )
+        legend = [
+            ("#{:02x}{:02x}{:02x}".format(*colour), name)
+            for colour, name in zip(COLOURS[::2], names, strict=True)
+        ]
+        return with_panel(image, prediction.verdict, prediction.summary(), legend, prediction.nearest_good)
+
     def overlay(self, shown: Region, size: tuple[int, int]) -> Image.Image:
         """Draws the heat over `shown` at `size` (width, height), transparent where it is low."""
         scale = np.tile(np.divide(self.heat.shape, self.pixels.shape[:2])[::-1], 2)
@@ -78,31 +96,13 @@ class Evidence:
         return strength
 
 
-def photograph(
-    pixels: np.ndarray, region: Region, shades: tuple[float, float], side: int | None
-) -> Image.Image:
-    """A region in 8-bit colour, scaled to `side` pixels on its longer side if that is given."""
-    step = max(1, max(region.width, region.height) // (4 * side)) if side else 1
-    part, (black, white) = region.cut(pixels)[::step, ::step], shades
-    image, rows = Image.new("RGB", part.shape[1::-1]), 1 + 2**22 // part.shape[1]
-    for top in range(0, len(part), rows):
-        band = (part[top : top + rows].clip(black, white) - black) * (255 / (white - black))
-        image.paste(Image.fromarray(band.round().astype(np.uint8)), (0, top))
-    scale = side / max(image.size) if side else 1
-    return (
-        image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-        if side
-        else image
-    )
-
-
 def check_class(model: Model, label: str | None) -> None:
     """Raises `SettingsError` unless `label` is `None` or one of the model's classes."""
     if label is not None and label not in model.classes:
         raise unknown_name("class", label, list(model.classes))
 
 
-def explain(model: Model, sample: Sample, run: Run, label: str | None = None) -> Evidence:
+def explain(model: Model, sample: Sample, run: Run, label: str | None = None) -> Explanation:
     """Returns the evidence for `label`, or for the likeliest class, against the mean of the other classes.
 
     A good part has no evidence to show. Where that is the likeliest or the only class, the result is the
@@ -131,7 +131,7 @@ class Explainer:
         decoded = replace(sample, source=image.pixels, hidden=None)
         self._output, self._attribute = model.predictor.explain(decoded, run)
         self._model, self.pixels, self._region = model, image.pixels, region
-        self.prediction = model.judge(sample, self._output, image, region)
+        self.prediction = model.judge(sample, self._output, image, region, run)
 
         size = np.array(image.pixels.shape[:2])
         self._shape = np.ceil(size / max(1, size.max() / MAX_MAP_SIDE)).astype(int)
@@ -141,17 +141,17 @@ class Explainer:
         last = np.ceil(np.array([region.ymax, region.xmax]) / self._grain).astype(int)
         self._within = tuple(map(slice, self._first, last))
 
-    def anomaly_map(self) -> Evidence | None:
+    def anomaly_map(self) -> Explanation | None:
         """Returns how unlike the good parts each place is; `None` unless the model gives verdicts."""
         if not self._model.inspects or self._output.anomaly_map is None:
             return None
         heat, level = np.zeros(self._shape, np.float32), self._model.anomaly_level
         size = heat[self._within].shape[::-1]
         anomaly = Image.fromarray(self._output.anomaly_map).resize(size, Image.Resampling.BICUBIC)
-        heat[self._within] = np.asarray(anomaly) - ANOMALY_RANGE[0] * level
-        return self._evidence(None, heat, np.ptp(ANOMALY_RANGE) * level)
+        heat[self._within] = np.asarray(anomaly) - level - ANOMALY_RANGE[0]
+        return self._evidence(None, heat, np.ptp(ANOMALY_RANGE))
 
-    def class_map(self, index: int) -> Evidence:
+    def class_map(self, index: int) -> Explanation:
         """Returns the evidence for the class `index`, against the mean of the other classes."""
         model, heat = self._model, np.zeros(self._shape, np.float32)
         others = 0 if model.multilabel else -1 / max(len(model.classes) - 1, 1)
@@ -159,11 +159,11 @@ class Explainer:
         _paint(heat, self._attribute(contrast), self._region, self._grain)
         return self._evidence(model.classes[index], model.calibration.scale * heat, FULL_LOGITS)
 
-    def _evidence(self, label: str | None, heat: np.ndarray, full_scale: float) -> Evidence:
+    def _evidence(self, label: str | None, heat: np.ndarray, full_scale: float) -> Explanation:
         within, region = heat[self._within], self._region
         y, x = (self._first + np.unravel_index(within.argmax(), within.shape) + 0.5) * self._grain
         peak = int(np.clip(x, region.xmin, region.xmax - 1)), int(np.clip(y, region.ymin, region.ymax - 1))
-        return Evidence(self.prediction, label, heat, peak, self.pixels, region, float(full_scale))
+        return Explanation(self.prediction, label, heat, peak, self.pixels, region, float(full_scale))
 
 
 def _paint(heat: np.ndarray, tiles: Iterable[Contributions], region: Region, grain: np.ndarray) -> None:

@@ -9,8 +9,7 @@ from PIL import Image, ImageDraw
 from scipy.ndimage import maximum_filter
 
 from pyrapool.core.sample import Region
-from pyrapool.inference.attribution import photograph
-from pyrapool.inference.findings import Finding
+from pyrapool.inference.findings import ANOMALY, Finding
 from pyrapool.inference.fonts import caption_font
 
 # A larger image is drawn at this size.
@@ -29,6 +28,24 @@ class Mark(NamedTuple):
     colour: str
 
 
+def photograph(
+    pixels: np.ndarray, region: Region, shades: tuple[float, float], side: int | None
+) -> Image.Image:
+    """A region in 8-bit colour, scaled to `side` pixels on its longer side if that is given."""
+    step = max(1, max(region.width, region.height) // (4 * side)) if side else 1
+    part, (black, white) = region.cut(pixels)[::step, ::step], shades
+    image, rows = Image.new("RGB", part.shape[1::-1]), 1 + 2**22 // part.shape[1]
+    for top in range(0, len(part), rows):
+        band = (part[top : top + rows].clip(black, white) - black) * (255 / (white - black))
+        image.paste(Image.fromarray(band.round().astype(np.uint8)), (0, top))
+    scale = side / max(image.size) if side else 1
+    return (
+        image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+        if side
+        else image
+    )
+
+
 def size_in_words(finding: Finding) -> str:
     """Gives a finding's length with its unit, such as "3.1 mm". A rough one is "about" so long."""
     millimetres = finding.length_mm
@@ -40,21 +57,37 @@ def size_in_words(finding: Finding) -> str:
     return f"about {size}" if finding.sized_by == "map" else size
 
 
-def finding_marks(findings: Iterable[Finding]) -> list[Mark]:
-    """Returns red marks; amber for a rough finding, and blue for one that the rules excuse."""
+def finding_marks(findings: Iterable[Finding], reason: str | None = None) -> list[Mark]:
+    """Returns red marks; amber for a rough finding, and blue for one that the rules excuse.
+
+    One of no known class is captioned with the part's `reason`, if that says more than "defect".
+    """
+    unnamed = reason if reason in ("missing", "colour", "size", "position") else ANOMALY
     return [
         Mark(
             each.box,
             each.mask,
-            f"{each.label} {size_in_words(each)}",
+            f"{each.zone}: " * bool(each.zone)
+            + f"{unnamed if each.label == ANOMALY else each.label} {size_in_words(each)}",
             BLUE if each.excused else AMBER if each.sized_by == "map" else RED,
         )
         for each in findings
     ]
 
 
+def finding_legend(findings: Iterable[Finding]) -> list[tuple[str, str]]:
+    """Returns each colour in which these findings are drawn, with its meaning."""
+    meanings = {RED: "a finding", AMBER: "unlike the good parts", BLUE: "allowed by the rules"}
+    used = {mark.colour for mark in finding_marks(findings)}
+    return [(colour, meaning) for colour, meaning in meanings.items() if colour in used]
+
+
 def draw_findings(
-    pixels: np.ndarray, shades: tuple[float, float], findings: Iterable[Finding], least_side: int = 0
+    pixels: np.ndarray,
+    shades: tuple[float, float],
+    findings: Iterable[Finding],
+    least_side: int = 0,
+    reason: str | None = None,
 ) -> Image.Image:
     """Returns the image with its findings, at its own size if that is from `least_side` to `MAX_SIDE`.
 
@@ -63,7 +96,7 @@ def draw_findings(
     whole = Region(0, 0, *pixels.shape[1::-1])
     side = int(np.clip(max(whole), least_side, MAX_SIDE))
     image = photograph(pixels, whole, shades, None if side == max(whole) else side)
-    layer = overlay(finding_marks(findings), (whole.width, whole.height), image.size)
+    layer = overlay(finding_marks(findings, reason), (whole.width, whole.height), image.size)
     image.paste(layer, mask=layer)
     return image
 
