@@ -2,31 +2,27 @@
 
 import torch
 from torch import Tensor
-from torch.export import Dim
 
-from pyrapool.deploy.graph import TracedGraph
+from pyrapool.core.detection import MARGIN
+from pyrapool.deploy.graph import TracedGraph, Value
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.pretrained.detection.head import token_boxes
 from pyrapool.methods.pretrained.detection.locator import Locator
 
 
 def add_detection_maps(
-    graph: TracedGraph,
-    locator: Locator,
-    encoder: TokenEncoder,
-    image: str,
-    region: str,
-    embedded: str,
-    grid: str,
-) -> tuple[str, dict[str, str]]:
-    """Adds the heads, on the `embedded` tokens of a region, whose rows and columns are `grid`.
+    graph: TracedGraph, locator: Locator, encoder: TokenEncoder, image: Value, region: Value, values: Value
+) -> tuple[dict[str, Value], dict[str, Value]]:
+    """Adds the heads, on a region's embedded tokens, which are the last channels of rows x columns `values`.
 
     Returns:
-        The class scores, and the maps by the names of their outputs.
+        The class scores and the `finding_score` of the strongest candidate; and the maps by their outputs.
     """
 
     def headed(tokens: Tensor, pixels: Tensor, region: Tensor, grid: Tensor) -> tuple[Tensor, ...]:
-        scores, shapes = locator.maps(tokens.permute(2, 0, 1)[None], encoder.scaled(pixels), patch)
+        scores, shapes = locator.maps(
+            tokens[..., -len(locator.offset) :].permute(2, 0, 1)[None], encoder.scaled(pixels), patch
+        )
         if not locator.has_masks:
             corner, sides, count = (
                 p.repeat(2)[:, None, None] for p in (region[:2], region[2:] - region[:2], grid.flip(0))
@@ -35,18 +31,25 @@ def add_detection_maps(
         confidences = torch.einsum("kc,khw->chw", locator.placement, scores[0].sigmoid())
         return locator.class_scores(scores[0]), confidences, shapes
 
-    patch = encoder.tiling.patch
-    start, stop = (graph.op("Gather", region, graph.constant(corner)) for corner in ([1, 0], [3, 2]))
-    pixels = graph.resize(graph.cut(image, start, stop), graph.op("Mul", grid, graph.constant(patch)))
-    examples = [torch.zeros(19, 23, len(locator.offset)), torch.zeros(1, 3, 19 * patch, 23 * patch)]
-    examples += [torch.tensor([0, 0, 230, 190]), torch.tensor([19, 23])]
-    free = {0: Dim.AUTO, 1: Dim.AUTO}, {2: Dim.AUTO, 3: Dim.AUTO}
-    scores, confidences, shapes = graph.call(
-        headed, [embedded, pixels, region, grid], examples, [locator], *free
-    )
+    def strongest(confidences: Tensor, mask: Tensor) -> Tensor:
+        rows, columns = (
+            (2 * torch.arange(pixels) + 1) * cells // (2 * pixels)
+            for pixels, cells in zip(mask.shape, confidences.shape[1:], strict=True)
+        )
+        under = (confidences.amax(0)[rows[:, None], columns] * (mask > 0)).max()
+        return (under * (under >= locator.floor)).logit(MARGIN) - locator.threshold
+
+    patch, grid = encoder.tiling.patch, Value(graph.size(values), values.example.shape[:2])
+    start, stop = (graph.op("Gather", region, corner) for corner in ([1, 0], [3, 2]))
+    pixels = graph.resize(graph.cut(image, start, stop), graph.op("Mul", grid, patch))
+    example = torch.zeros(1, 3, *(patch * grid.example).tolist())
+    scores, confidences, shapes = graph.call(headed, values, Value(pixels, example, 2, 3), region, grid)
     if not locator.has_masks:
-        return scores, {"confidence_map": confidences, "box_map": shapes}
+        (peak,) = graph.call(lambda each: strongest(each, each[0] + 1), confidences)
+        return {"classes": scores, "strongest": peak}, {"confidence_map": confidences, "box_map": shapes}
     logits = graph.resize_planes(
         graph.op("Squeeze", shapes, [0, 1]), graph.op("Sub", stop, start), cubic=False
     )
-    return scores, {"confidence_map": confidences, "mask_map": logits}
+    mask = Value(logits, torch.zeros(90, 120), 0, 1)
+    (peak,) = graph.call(strongest, confidences, mask)
+    return {"classes": scores, "strongest": peak}, {"confidence_map": confidences, "mask_map": mask}

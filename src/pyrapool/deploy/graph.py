@@ -11,25 +11,51 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
+from torch.export import Dim
 
 from pyrapool.nn.onnx_graph import OPSET, Graph
 
 
+class Value(str):
+    """The name of a value in a graph, with an `example` of it and the axes that are `free` to vary."""
+
+    example: Tensor
+    free: tuple[int, ...]
+
+    def __new__(cls, name: str, example: Any, *free: int) -> "Value":
+        value = super().__new__(cls, name)
+        value.example, value.free = torch.as_tensor(example), free
+        return value
+
+    def like(self, name: str) -> "Value":
+        """Returns another value of the same type and shape."""
+        return Value(name, self.example, *self.free)
+
+
 class _Piece(nn.Module):
-    def __init__(self, function: Callable[..., Sequence[Tensor]], modules: Sequence[nn.Module]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.function, self.used = function, nn.ModuleList(modules)
+        self.function = function
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        return tuple(self.function(*inputs))
+        outputs = self.function(*inputs)
+        return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
 
 
 class TracedGraph(Graph):
     """Constants always go to the outermost graph, where a runtime can pack them."""
 
-    def cut(self, image: str, start: str, stop: str) -> str:
+    def fixed(self, tensor: Tensor) -> Value:
+        """Adds a constant."""
+        return Value(self.constant(tensor.numpy()), tensor)
+
+    def cut(self, image: Value, start: str, stop: str) -> Value:
         """Adds `image[start[0] : stop[0], start[1] : stop[1]]`."""
-        return self.op("Slice", image, start, stop, [0, 1])
+        return Value(self.op("Slice", image, start, stop, [0, 1]), image.example, 0, 1)
+
+    def size(self, image: str) -> Value:
+        """Adds the height and width of an image."""
+        return Value(self.op("Shape", image, end=2), [90, 120])
 
     def resize(self, pixels: str, size: str) -> str:
         """Adds `resampled`: from H x W x 3 to 1 x 3 x `size`."""
@@ -67,61 +93,98 @@ class TracedGraph(Graph):
         weights = op("Sum", *(op("Mul", hinge(knot, power), gain) for gain, knot, power in terms))
         return op("Div", weights, op("ReduceSum", weights, [1]))
 
-    def call(
-        self,
-        function: Callable[..., Sequence[Tensor]],
-        inputs: Sequence[str],
-        examples: Sequence[Tensor],
-        modules: Sequence[nn.Module] = (),
-        *free: dict[int, Any],
-    ) -> list[str]:
-        """Adds `function`, which uses `modules`. `free` gives the axes that vary, of its first inputs."""
-        shapes = ([*free, *[None] * (len(examples) - len(free))],) if free else None
+    def call(self, function: Callable[..., Any], *inputs: Value) -> list[Value]:
+        """Adds `function`, which takes tensors, and gives one or several."""
+        examples = [each.example.clone() for each in inputs]
+        shapes = ([dict.fromkeys(each.free, Dim.AUTO) or None for each in inputs],)
         with _quiet(), torch.no_grad():
+            results = (piece := _Piece(function).eval())(examples)
             program = torch.onnx.export(
-                _Piece(function, modules).eval(),
-                ([example.clone() for example in examples],),
-                dynamic_shapes=shapes,
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
+                piece, (examples,), dynamic_shapes=shapes, opset_version=OPSET, dynamo=True, verbose=False
             )
         assert program is not None
-        piece = onnx.compose.add_prefix_graph(program.model_proto.graph, f"{self.name()}_")
-        for outer, inner in zip(inputs, piece.input, strict=True):
-            self.nodes.append(helper.make_node("Identity", [outer], [inner.name]))
-        for node in piece.node:
+        traced = onnx.compose.add_prefix_graph(program.model_proto.graph, f"{self.name()}_")
+        if any(
+            traced.input[n].type.tensor_type.shape.dim[a].HasField("dim_value")
+            for n, each in enumerate(inputs)
+            for a in each.free
+        ):
+            raise torch.onnx.OnnxExporterError(f"{function} was traced for one size only.")
+        names = {each.name: self.constant(numpy_helper.to_array(each)) for each in traced.initializer}
+        names |= {inner.name: outer for outer, inner in zip(inputs, traced.input, strict=True)}
+        for node in traced.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
             # The exporter's notes hold the paths of source files.
             node.ClearField("metadata_props")
             node.ClearField("doc_string")
-        shared = {
-            constant.name: self.constant(numpy_helper.to_array(constant)) for constant in piece.initializer
-        }
-        for node in piece.node:
-            node.input[:] = [shared.get(name, name) for name in node.input]
-        self.nodes += piece.node
-        return [shared.get(output.name, output.name) for output in piece.output]
+        self.nodes += traced.node
+        return [
+            Value(
+                names.get(output.name, output.name),
+                example,
+                *(
+                    axis
+                    for axis, each in enumerate(output.type.tensor_type.shape.dim)
+                    if not each.HasField("dim_value")
+                ),
+            )
+            for output, example in zip(traced.output, results, strict=True)
+        ]
 
     def repeat(
-        self, times: str, state: Sequence[str], step: Callable[[str, list[str]], list[str]]
-    ) -> list[str]:
-        """The float tensors `state`, after `step(number, state)` for each number under `times`."""
-        outer, self.nodes = self.nodes, []
-        number, going, carried = self.name(), self.name(), [self.name() for _ in state]
-        results = [self.op("Identity", name) for name in (going, *step(number, carried))]
+        self,
+        times: str,
+        state: Sequence[Value],
+        step: Callable[[Value, list[Value]], tuple[str, Sequence[Value]]],
+    ) -> list[Value]:
+        """Returns `state` after `step(number, state)` for each number under `times`.
 
-        def described(flag: str, tensors: Sequence[str]) -> list[onnx.ValueInfoProto]:
-            floats = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in tensors]
-            return [helper.make_tensor_value_info(flag, TensorProto.BOOL, []), *floats]
-
-        inputs = [helper.make_tensor_value_info(number, TensorProto.INT64, []), *described(going, carried)]
-        body = helper.make_graph(self.nodes, "tile", inputs, described(results[0], results[1:]))
-        outputs = [self.name() for _ in state]
-        self.nodes = [
-            *outer,
-            helper.make_node("Loop", [times, self.constant(True), *state], outputs, body=body),
+        A step gives whether to go on, and the next state.
+        """
+        inputs = [
+            Value(self.name(), 0),
+            Value(self.name(), True),
+            *(each.like(self.name()) for each in state),
         ]
-        return outputs
+
+        def stepped() -> list[Value]:
+            goes_on, after = step(inputs[0], inputs[2:])
+            return [Value(goes_on, True), *after]
+
+        outputs = self.ops("Loop", len(state), times, True, *state, body=self._inner(inputs, stepped)[0])
+        return list(map(Value.like, state, outputs))
+
+    def choose(self, number: str, branches: Sequence[Callable[[], Sequence[Value]]]) -> list[Value]:
+        """Returns what the branch of this `number` gives. Only that branch is run."""
+        if len(branches) == 1:
+            return list(branches[0]())
+        last, results = self._inner([], branches[-1])
+        others, _ = self._inner([], lambda: self.choose(number, branches[:-1]))
+        is_last = self.op("Equal", number, len(branches) - 1)
+        return list(
+            map(
+                Value.like,
+                results,
+                self.ops("If", len(results), is_last, then_branch=last, else_branch=others),
+            )
+        )
+
+    def _inner(
+        self, inputs: Sequence[Value], build: Callable[[], Sequence[Value]]
+    ) -> tuple[onnx.GraphProto, list[Value]]:
+        """The subgraph of the nodes that `build` adds, and its outputs."""
+
+        def described(value: Value) -> onnx.ValueInfoProto:
+            kind = helper.np_dtype_to_tensor_dtype(value.example.numpy().dtype)
+            return helper.make_tensor_value_info(value, kind, [None] * value.example.ndim)
+
+        outer, self.nodes = self.nodes, []
+        outputs = [each.like(self.op("Identity", each)) for each in build()]
+        inner = helper.make_graph(
+            self.nodes, self.name(), [*map(described, inputs)], [*map(described, outputs)]
+        )
+        self.nodes = outer
+        return inner, outputs
 
 
 @contextmanager
