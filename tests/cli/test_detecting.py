@@ -14,9 +14,9 @@ from PIL import Image
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
-from pyrapool import Region, load
+from pyrapool import load
 from pyrapool.core.detection import Detection
-from pyrapool.core.predictor import Output, Scores
+from pyrapool.core.evidence import Sized
 from pyrapool.core.run import Progress, Run
 from pyrapool.data import rasterise, read_dataset
 from pyrapool.data.layouts.exports import coco as reader
@@ -24,10 +24,10 @@ from pyrapool.deploy.gate import Limits
 from pyrapool.deploy.live_model import LiveModel
 from pyrapool.deploy.service import make_app
 from pyrapool.inference import coco
-from pyrapool.inference.acceptance import judge_findings
 from pyrapool.inference.findings import measure, paint
 from pyrapool.inference.rules import Rule
 from pyrapool.report.decisions import held_out_decisions
+from pyrapool.validation.inspection import HeldOutObjects
 from tests.data.test_video import write
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyrapool.core.errors.Notice")
@@ -65,7 +65,7 @@ def test_a_row_for_each_finding_and_for_an_image_with_none(detectors, pyrapool):
     status, out, _ = pyrapool("detect", detectors[0], "in.csv", "in/cut.png", "--masks", "m", "--draw", "d")
     clean, long, short, _, _, stain, cut = table(out)
     assert out.startswith("path,label,confidence,xmin,ymin,xmax,ymax,area,length,width,verdict,error,")
-    assert list(long.values())[1:-2] == [
+    assert list(long.values())[1:-3] == [
         *("crack", "0.9", "10", "8", "50", "11", "120", "40", "3", "fail", ""),
         *("1.2", "4", "0.3", "mask"),
     ]
@@ -79,8 +79,9 @@ def test_a_row_for_each_finding_and_for_an_image_with_none(detectors, pyrapool):
         np.asarray(Image.open(short["mask"])), 255 * (np.asarray(Image.open(short["path"])) == 0)
     )
     assert not np.asarray(Image.open(clean["mask"])).any()
-    coloured = [np.ptp(np.asarray(Image.open(row["picture"])), axis=2) > 50 for row in (clean, long)]
-    assert (coloured[0].any(), coloured[1][39:42, 10:30].any(), coloured[1][36:39, 10:30].any()) == (0, 1, 0)
+    drawn = [Image.open(row["picture"]).crop((0, 0, 560, 280)).resize((96, 48)) for row in (clean, long)]
+    coloured = [np.ptp(np.asarray(each), axis=2) > 20 for each in drawn]
+    assert (coloured[0].any(), coloured[1][39:42, 10:30].any(), coloured[1][37, 12:28].any()) == (0, 1, 0)
 
 
 def test_every_command_gives_one_verdict_and_rules_excuse_nothing_unnamed(detectors, pyrapool):
@@ -93,11 +94,17 @@ def test_every_command_gives_one_verdict_and_rules_excuse_nothing_unnamed(detect
             map(json.loads, pyrapool("watch", model, "in", "--once", "--settle", 0)[1].splitlines()),
             [service.post("/detect", files={"file": (f.name, f.read_bytes())}).json() for f in files],
         ]
-        found = [{Path(row["path"]).stem: row["verdict"] for row in rows} for rows in outputs]
+        found = [
+            {Path(row["path"]).stem: (row["verdict"], row["reason"] or "") for row in rows}
+            for rows in outputs
+        ]
         predictions = load(model).detect(files)
         assert all((each.defect_score > 0) == (each.verdict == "fail") for each in predictions)
-        assert found == [dict(zip(PARTS, (each.verdict for each in predictions), strict=True))] * 4
-        return [name for name in PARTS if found[0][name] == "pass"]
+        assert (
+            found
+            == [dict(zip(PARTS, ((each.verdict, each.reason) for each in predictions), strict=True))] * 4
+        )
+        return [name for name in PARTS if found[0][name] == ("pass", "")]
 
     assert verdicts(detectors[0]) == ["clean"]
     assert "takes a scale" in pyrapool("review", detectors[0], "--rules", "rules.csv")[2]
@@ -108,7 +115,7 @@ def test_every_command_gives_one_verdict_and_rules_excuse_nothing_unnamed(detect
     (larger,) = load(detectors[0]).set_rules(mm_per_pixel=0.2).classify(["in/pit.png"])
     assert larger.verdict == "fail"
     assert "is fixed" in pyrapool("review", detectors[0], "--good", "pit")[2]
-    assert "could differ" in pyrapool("export", detectors[0], "-o", "m.onnx", "--verdict")[2]
+    assert "--no-verdict" in pyrapool("export", detectors[0], "-o", "m.onnx")[2]
 
 
 def test_without_good_parts_any_finding_fails_and_a_faint_one_is_only_listed(detectors, surface):
@@ -122,36 +129,6 @@ def test_without_good_parts_any_finding_fails_and_a_faint_one_is_only_listed(det
         (),
     )
     assert classifier.set_rules("rules.csv", 0.1).classify(images)[1].defect_score < 0
-
-
-def test_an_excused_finding_is_left_out_of_the_overview_at_its_own_scale(untaught_detectors):
-    model = untaught_detectors[0].with_policy(rules=(Rule("pit", max_count=1),))
-    pit = Detection(model.classes.index("pit"), 1.0, (100, 100, 104, 104))
-    fine, coarse = np.zeros((80, 80), np.float32), np.zeros((8, 8), np.float32)
-    fine[24:27, 24:27] = coarse[1:4, 1:4] = 9
-
-    def fails():
-        output = Output(Scores(np.zeros((1, 3)), None), {}, fine, (pit,), (fine, coarse))
-        return judge_findings(model, output, Region(0, 0, 320, 320), 5.0)[1] > 0
-
-    assert not fails()
-    fine[30, 30] = 9  # Within the overview's tokens round the pit.
-    assert fails()
-    fine[30, 30], coarse[6, 6] = 0, 9
-    assert fails()
-
-
-def test_a_defect_that_is_joined_to_an_allowed_one_is_not_excused_with_it(untaught_detectors):
-    pit = Detection(1, 1.0, (10, 10, 30, 30), np.ones((20, 20), bool))
-
-    def fails(crack_peak, *rules):
-        model = untaught_detectors[1].with_policy(rules=(Rule("pit", max_count=1), *rules))
-        output = Output(Scores(np.array([[crack_peak, 3.0]]), None), {}, detections=(pit,))
-        (finding,), score = judge_findings(model, output, Region(0, 0, 96, 48), None)
-        assert finding.excused == (score < 0)
-        return score > 0
-
-    assert (fails(-1), fails(1), fails(1, Rule("crack", max_count=None))) == (False, True, False)
 
 
 def test_a_detector_that_nothing_has_validated_passes_no_part(detectors, surface):
@@ -170,18 +147,17 @@ def test_no_command_advises_to_update_a_detector(detectors, pyrapool):
         assert ("train again" in advice, "update" in advice) == (True, False)
 
 
-def test_a_held_out_good_part_with_a_finding_is_a_false_reject(untaught_detectors):
+def test_held_out_figures_count_false_findings_and_the_rules(untaught_detectors):
     model = untaught_detectors[0]
-    rates = [
-        held_out_decisions(
-            replace(
-                model,
-                inspection=replace(model.inspection, finding_scores=0 * model.inspection.evidence + score),
-            )
-        ).false_rejects.share
-        for score in (-1, 1)
-    ]
-    assert (rates[0] < 0.5, rates[1], model.inspection.finding_scores.shape) == (True, 1, (13,))
+    objects = model.inspection.objects
+    pits = HeldOutObjects.table([[Sized("pit", 1.0, 4, 2)]] * len(objects.near_misses), model.classes)
+    objects = replace(objects, found=pits, near_misses=0 * objects.near_misses - 1)
+    pitted = replace(model, inspection=replace(model.inspection, objects=objects))
+    strict, lenient = (
+        held_out_decisions(pitted.with_policy(rules=rules)).false_rejects.share
+        for rules in ((), (Rule("pit", max_count=1),))
+    )
+    assert (strict, lenient < 0.5) == (1, True)
 
 
 def test_coco_is_read_back_by_pycocotools_and_by_training(detectors, pyrapool):

@@ -182,5 +182,5 @@ def test_the_drop_page_draws_findings(browser, detectors, surface, tmp_path):
         browser.get(address)
         find(browser, "#file")[0].send_keys(str(tmp_path / "a.png"))
         (card,) = WebDriverWait(browser, 60).until(lambda _: texts(browser, ".card figcaption"))
-        assert card.startswith("fail\n2 \N{MULTIPLICATION SIGN} crack, the longest 3.1 mm")
+        assert card.startswith("fail\nReason: defect\n2 \N{MULTIPLICATION SIGN} crack, the longest 3.1 mm")
         assert find(browser, ".card img")[0].get_property("naturalWidth") == 800

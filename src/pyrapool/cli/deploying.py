@@ -9,30 +9,20 @@ from pyrapool.cli.terminal import say, terminal_run
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.extras import require_extra
 from pyrapool.core.run import Run
-from pyrapool.inference.verdicts import why_no_verdict
 from pyrapool.storage.model_file import load_model
 
 
-def export(model_file: Path, output: Path, verdict: bool) -> None:
+def export(model_file: Path, output: Path, verdict: bool | None, region: bool | None) -> None:
     """Writes the model as an ONNX graph, with an image on which to test it."""
     require_extra("onnx", "onnxscript")
-    from pyrapool.deploy.export import computes_in_int8, export_model
+    from pyrapool.deploy.export import export_model
 
     say("Exporting, and checking the result with ONNX Runtime.", stderr=True)
     model, run = load_model(model_file), terminal_run(device="cpu", keep_features=False)
-    difference, files = export_model(model, output, run, verdict)
-    if model.detects:
-        run.progress.notice("The graph gives no findings and no verdict, and applies no rules.")
-    elif model.inspects and not verdict:
-        run.progress.notice(
-            "The graph gives no verdict, and its probabilities call an unseen defect good. Add --verdict."
-        )
-    if computes_in_int8(model):
-        run.progress.notice(
-            "The model computes in int8, where ONNX Runtime and pyrapool round differently. A borderline "
-            "image may get another label or verdict from the graph. To avoid that, train with int8=false."
-        )
-    say(f"Wrote {output}. At several sizes, its probabilities are within {difference:.1g} of pyrapool's.")
+    difference, files = export_model(model, output, run, verdict, region)
+    if verdict is False and model.gives_verdicts:
+        run.progress.notice("The graph gives no verdict, and its probabilities call an unseen defect good.")
+    say(f"Wrote {output}. Its probabilities are within {difference:.1g} of pyrapool's.")
     say(f"\nNext: test your own program, in which {files[0]} must give {files[1]}.")
 
 
@@ -58,7 +48,7 @@ def serve(
         f"Serving {model_file} at http://{f'[{address}]' if ':' in address else address}:{port}",
         stderr=True,
     )
-    if why := why_no_verdict(live.current.model):
+    if why := live.current.model.why_no_verdict:
         run.progress.inform(why)
     with live.following(), background_log(_write_line) as log:
         service.run_app(service.make_app(live, limits, run, log), listener, run)

@@ -11,7 +11,7 @@ from pyrapool.cli.figures import show_classes, show_detection_classes, show_esti
 from pyrapool.cli.terminal import TerminalProgress, say, show_table
 from pyrapool.core.run import Run
 from pyrapool.core.settings import as_typed
-from pyrapool.inference.cycle_time import cycle_seconds
+from pyrapool.inference.cycle_time import cycle_times
 from pyrapool.inference.model import Model
 from pyrapool.inference.rules_file import with_rules
 from pyrapool.methods import DEFAULT_METHOD, METHODS, get_method
@@ -28,10 +28,18 @@ def show_model(path: Path, as_json: bool, timed: Run | None) -> None:
     model = load_model(path)
     summary = _summary(model)
     if as_json:
-        summary |= {"cycle_seconds": cycle_seconds(model, timed)} if timed else {}
+        if timed:
+            times = cycle_times(model, timed) if model.image_size else (None, None)
+            summary |= dict(zip(("cycle_seconds", "cycle_seconds_99"), times, strict=True))
         print(json.dumps(summary, indent=2))
         return
     say(f"{path}: method {model.method}, seed {model.seed}, trained on {summary['samples']:,} images.")
+    if model.made:
+        say(
+            f"Made on {model.made}"
+            + f", as an update of the file with SHA-256 {model.parent}" * bool(model.parent)
+            + "."
+        )
     show_estimate(model, "" if model.good is None else f"It knows {describe_classes(model)}.")
     show_detection_classes(model) if model.detects else show_classes(model)
     show_thresholds(model)

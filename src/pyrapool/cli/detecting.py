@@ -22,7 +22,7 @@ from pyrapool.data.messages import counted
 from pyrapool.data.video import Frame
 from pyrapool.inference import coco
 from pyrapool.inference.detecting import Searched, check_detectable, detect_each, why_rough
-from pyrapool.inference.drawing import draw_findings, png
+from pyrapool.inference.drawing import png
 from pyrapool.inference.drift_monitor import DriftMonitor
 from pyrapool.inference.findings import ANOMALY, paint
 from pyrapool.inference.model import Model
@@ -89,14 +89,14 @@ def detect(
             prediction, made = (result, None) if isinstance(result, DataError) else result
             drift.add(model, sample, prediction)
             row = cells(model, sample, prediction)
-            row = {key: row[key] for key in ("path", "frame", "verdict", "error") if key in row}
+            row = {key: row[key] for key in ("path", "frame", "verdict", "reason", "error") if key in row}
             for key, content in made.files.items() if made else ():
                 row[key] = str(write_beside_others(folders[key] / name, content))
             findings = () if isinstance(prediction, DataError) else prediction.findings or ()
             tally.update({"findings": len(findings), row.get("verdict", ""): 1})
             yield Result(row, list(map(finding_cells, findings)), made)
 
-    names = ["path", *FINDING_COLUMNS, "verdict", "error", *finding_columns(model)]
+    names = ["path", *FINDING_COLUMNS, "verdict", "error", *finding_columns(model), "reason"]
     names += ["frame"] * any(isinstance(sample.source, Frame) for sample in samples) + list(folders)
     rows = (result.cells | found for result in results() for found in result.findings or [{}])
     if output is None:
@@ -139,7 +139,7 @@ def _file_names(samples: Sequence[Sample]) -> Iterator[str]:
 def _make(wanted: Sequence[str], as_coco: bool, model: Model, searched: Searched) -> Made:
     (height, width), findings, files = searched.pixels.shape[:2], searched.findings, {}
     if "picture" in wanted:
-        files["picture"] = png(draw_findings(searched.pixels, model.intensity.shades, findings))
+        files["picture"] = png(searched.prediction.drawn_on(searched.pixels))
     if "mask" in wanted:
         files["mask"] = png(Image.fromarray(paint(findings, width, height)).convert("L"))
     return Made((width, height), files, [coco.annotation(each) for each in findings if as_coco])

@@ -35,7 +35,7 @@ def explain(
             return cells(model, sample, error)
         caveats.add(sample, found.prediction)
         name = f"{index + 1:0{len(str(len(samples)))}}-{Path(str(sample)).stem[:50]}.png"
-        image = write_beside_others(folder / name, png(found.image(model.intensity.shades)))
+        image = write_beside_others(folder / name, png(found.captioned()))
         return cells(model, sample, found.prediction) | {
             "picture": image.name,
             "x": found.peak[0],

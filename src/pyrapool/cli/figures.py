@@ -6,9 +6,9 @@ from pyrapool.cli.terminal import say, show_table
 from pyrapool.core.reasons import VERDICTS
 from pyrapool.data.messages import counted, examples
 from pyrapool.inference.model import Model
+from pyrapool.inference.promise import threshold_caveat
 from pyrapool.inference.rows import describe_sample
 from pyrapool.inference.rules import Rule
-from pyrapool.inference.verdicts import threshold_caveat, why_no_verdict
 from pyrapool.report.assessment import Assessment
 from pyrapool.report.decisions import Decisions, held_out_decisions, review_table
 from pyrapool.report.wording import (
@@ -83,7 +83,7 @@ def _show_average_precisions(model: Model, figures: DetectionFigures | None, hea
 def show_thresholds(model: Model) -> None:
     """Prints what each threshold would decide for the held-out images, and what the model's own lacks."""
     decisions = held_out_decisions(model)
-    if caveat := threshold_caveat(model) or why_no_verdict(model):
+    if caveat := threshold_caveat(model):
         say(caveat, style="yellow")
     show_choices(model, decisions)
     if model.estimate is not None and not model.detects:
@@ -104,11 +104,12 @@ def _show_rules(model: Model) -> None:
             rule.label,
             f"{rule.ignore_below:g} {rule.unit}" if rule.ignore_below else "none",
             "any" if rule.max_count is None else rule.max_count,
+            rule.max_size or "as in training" * (rule.max_count != 0),
         ]
         for rule in (rules.get(name, Rule(name)) for name in model.classes if name != model.policy.good)
     ]
-    show_table(["class", "ignored below", "most allowed"], rows)
-    say("The held-out figures are without these rules. `pyrapool evaluate` applies them.")
+    show_table(["class", "ignored below", "most allowed", "largest allowed"], rows)
+    say(RULES_APPLY)
 
 
 def show_choices(model: Model, decisions: Decisions | None) -> None:
@@ -221,9 +222,10 @@ def _show_class_figures(assessment: Assessment) -> None:
 
 
 def _show_escapes(assessment: Assessment) -> None:
-    escapes, scored = assessment.escapes(), assessment.model.gives_verdicts
+    escapes, scored = assessment.escapes(), bool(assessment.evidence)
+    scores = assessment.decisions.scores if assessment.decisions else None
     rows = [
-        _named(assessment, row) + [f"{assessment.defect_scores[row]:.2f}"] * scored
+        _named(assessment, row) + ([f"{scores[row]:.2f}"] if scored and scores is not None else [])
         for row in escapes[:ESCAPES_SHOWN]
     ]
     if rows:

@@ -100,6 +100,14 @@ def train(
         float | None,
         typer.Option(metavar="PIXELS", help="Shrink images as far as this width allows, for speed."),
     ] = None,
+    cycle_time: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Size an inspector to take at most this long here."),
+    ] = None,
+    zones: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table of rectangles on the part, to name or ignore."),
+    ] = None,
     review_below: ReviewBelow = None,
     false_alarms: FalseAlarms = None,
     group_by: GroupBy = None,
@@ -148,6 +156,8 @@ def train(
         channels=channels,
         projection=projection,
         ignore=ignore,
+        zones=zones,
+        cycle_time=cycle_time,
         skip_unreadable=skip_unreadable,
         start=start_from,
         threads=threads,
@@ -280,6 +290,9 @@ def evaluate(
     against: Annotated[
         Path | None, typer.Option(metavar="OLD_MODEL", help="List what MODEL mends and breaks.")
     ] = None,
+    require_no_worse: Annotated[
+        bool, typer.Option("--require-no-worse", help="Exit with status 1 if MODEL is worse than OLD_MODEL.")
+    ] = False,
     good: Good = None,
     part: Annotated[str, typer.Option(metavar="NAME", help="Which part of a ready split to use.")] = "test",
     group_by: GroupBy = None,
@@ -298,7 +311,9 @@ def evaluate(
 
     reading = Reading(data, boxes, images, group_by, good, label_from, format=format)
     run = terminal.terminal_run(threads, device, scheduler)
-    evaluating.evaluate(model, reading, part, as_json, report, against, good, skip_unreadable, run)
+    evaluating.evaluate(
+        model, reading, part, as_json, report, against, require_no_worse, good, skip_unreadable, run
+    )
 
 
 @app.command()
@@ -326,6 +341,9 @@ def update(
     model: ModelFile,
     data: Data,
     output: NewModel,
+    accept_looser: Annotated[
+        bool, typer.Option("--accept-looser", help="Update even if a defect that was stopped would pass.")
+    ] = False,
     group_by: GroupBy = None,
     images: Images = None,
     boxes: Boxes = False,
@@ -340,7 +358,9 @@ def update(
     from pyrapool.cli.reading import Reading
 
     reading = Reading(data, boxes, images, group_by, label_from=label_from, format=format)
-    training.update(model, reading, output, skip_unreadable=skip_unreadable, threads=threads, device=device)
+    training.update(
+        model, reading, output, accept_looser, skip_unreadable=skip_unreadable, threads=threads, device=device
+    )
 
 
 @app.command()
@@ -357,7 +377,8 @@ def review(
     rules: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Store acceptance rules: a table of label, ignore_below, max_count."
+            metavar="FILE",
+            help="Store acceptance rules: a table of label, ignore_below, max_count, max_size.",
         ),
     ] = None,
 ) -> None:
@@ -381,13 +402,16 @@ def export(
     model: ModelFile,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="The graph to write.")],
     verdict: Annotated[
-        bool, typer.Option("--verdict", help="Add the outputs defect_score, verdict and anomaly_map.")
-    ] = False,
+        bool | None, typer.Option(help="Give the outputs verdict and reason.  [default: if the model does]")
+    ] = None,
+    region: Annotated[
+        bool | None, typer.Option(help="Take the input region.  [default: if it was trained on regions]")
+    ] = None,
 ) -> None:
-    """Write one ONNX graph from pixels to probabilities, with an image on which to test it."""
+    """Write one ONNX graph from pixels to the verdict, with an image on which to test it."""
     from pyrapool.cli import deploying
 
-    deploying.export(model, output, verdict)
+    deploying.export(model, output, verdict, region)
 
 
 @app.command()

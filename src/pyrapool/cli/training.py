@@ -28,7 +28,7 @@ from pyrapool.report.assessment import cross_validation, evaluate
 from pyrapool.report.decisions import held_out_decisions
 from pyrapool.report.page import check_report_destination, write_report
 from pyrapool.report.wording import describe_classes
-from pyrapool.storage.locking import sole_writer
+from pyrapool.storage.locking import checksum, sole_writer
 from pyrapool.storage.model_file import check_model_destination
 from pyrapool.training.checks import readable
 from pyrapool.training.update import check_updatable
@@ -104,15 +104,17 @@ def train(
     elif assessment:
         show_details(assessment)
     if report and assessment:
-        write_report(assessment, report, f"{output.name} on {data.path.resolve().name}", run)
+        write_report(
+            assessment, report, f"{output.name} on {data.path.resolve().name}", run, checksum(output)
+        )
     elif report:
         run.progress.notice(f"{report} is not written, since no image could be held out.")
-    show_cycle_time(model, run)
+    show_cycle_time(model, run, [dataset.samples[row] for row in classifier.held_out_.rows[:8]])
     if advise:
         next_steps.after_training(model, output, assessment)
 
 
-def update(model_file: Path, data: Reading, output: Path, **options: Any) -> None:
+def update(model_file: Path, data: Reading, output: Path, accept_looser: bool, **options: Any) -> None:
     """Adds images to a model, saves it, and prints its new figures."""
     check_model_destination(output)
     run = terminal_run()
@@ -121,7 +123,7 @@ def update(model_file: Path, data: Reading, output: Path, **options: Any) -> Non
         check_updatable(earlier := classifier.model_)
         dataset = data._replace(good=earlier.policy.good).read("train", run, adding=True)
         say(f"Adding {counted(len(dataset.samples), 'image')} from {dataset.layout}.", True)
-        classifier.update(dataset).save(output)
+        classifier.update(dataset, accept_looser=accept_looser).save(output)
 
     model = classifier.model_
     show_estimate(model, f"Wrote {output}: {describe_classes(model)}.")

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pyrapool.core.errors import DataError
-from pyrapool.core.reasons import REVIEW, VERDICTS
+from pyrapool.core.evidence import Evidence
+from pyrapool.core.reasons import PASS, VERDICTS
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.core.targets import Targets
@@ -16,10 +17,11 @@ from pyrapool.data.messages import examples
 from pyrapool.data.names import is_good, lookalikes
 from pyrapool.data.objects import ground_truth
 from pyrapool.inference.detecting import detect_each
+from pyrapool.inference.findings import ANOMALY
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
 from pyrapool.inference.rows import describe_sample
-from pyrapool.report.decisions import Decisions, inspection_json, review_table
+from pyrapool.report.decisions import Decisions, held_out_acceptable, inspection_json, review_table
 from pyrapool.report.findings import Comparison, detection_json
 from pyrapool.report.wording import ChanceWarning, chance_warning, held_out_warning
 from pyrapool.training.checks import readable
@@ -40,30 +42,26 @@ class Assessment:
 
     Attributes:
         logits: NaN for a held-out sample that has only a defect score.
-        defect_scores: NaN unless the model gives verdicts.
-        unread: whether the file has pages that were not looked at.
+        evidence: of each, if the model gives verdicts.
         sizes: width and height.
         groups: images that share a number are not separate evidence.
         duplicates: pairs of rows that are nearly the same image.
         trained_on: the rows that are training images, or nearly, and were scored as such.
-        is_outlier: in cross-validation, whether it is a good image that stood out from the rest.
-        verdicts: indices into `VERDICTS`, as a model that detects gave them to a test set.
-        comparison: the findings of such a model, beside the annotations.
+        entries: in cross-validation, each one's entry in the model's inspection.
+        comparison: the findings of a model that detects, beside the annotations.
     """
 
     model: Model
     samples: Sequence[Sample]
     logits: np.ndarray
     novelty: np.ndarray
-    defect_scores: np.ndarray
-    unread: np.ndarray
+    evidence: Sequence[Evidence]
     sizes: np.ndarray
     groups: np.ndarray
     duplicates: list[tuple[int, int]]
     cross_validated: bool
     trained_on: tuple[int, ...] = ()
-    is_outlier: np.ndarray | None = None
-    verdicts: np.ndarray | None = None
+    entries: np.ndarray | None = None
     comparison: Comparison | None = None
 
     @cached_property
@@ -113,22 +111,19 @@ class Assessment:
     def decisions(self) -> Decisions | None:
         """Pass or fail for every sample, if the model has a class of good parts or detects."""
         model = self.model
-        if self.verdicts is not None and self.comparison is not None:
+        if self.evidence:
             good = np.array([set(sample.labels) <= {model.policy.good} for sample in self.samples])
-            good |= [
-                self.comparison.is_acceptable(row, *size) for row, size in enumerate(self.sizes.tolist())
-            ]
-            reviewed, unknown = self.verdicts == REVIEW, self.novelty > 0
-            return Decisions(good, self.verdicts, reviewed, unknown, self.defect_scores, self.groups)
+            if self.entries is not None:
+                good = held_out_acceptable(model)[self.entries]
+            elif self.comparison is not None:
+                good |= [
+                    self.comparison.is_acceptable(row, *size) for row, size in enumerate(self.sizes.tolist())
+                ]
+            return Decisions.of(model, self.evidence, good, self.groups)
         if model.good is None:
             return None
-        if not model.inspects:
-            margins = defect_margin(self.logits, model.good) if len(model.classes) > 1 else None
-            return Decisions.from_labels(model, self.all_outcomes, margins, self.groups)
-        good, unknown = self.targets.signs[:, model.good] > 0, self.novelty > 0
-        return Decisions.from_scores(
-            model, self.defect_scores, good, unknown, self.unread, self.groups, self.is_outlier
-        )
+        margins = defect_margin(self.logits, model.good) if len(model.classes) > 1 else None
+        return Decisions.from_labels(model, self.all_outcomes, margins, self.groups)
 
     @cached_property
     def chance_warning(self) -> ChanceWarning | None:
@@ -163,6 +158,10 @@ class Assessment:
     def found(self) -> np.ndarray:
         """Samples x classes: what was predicted."""
         best = self.logits.argmax(axis=1)[:, None] == np.arange(self.logits.shape[1])
+        if self.evidence and self.decisions and (good := self.model.good) is not None:
+            # A part has the good class just if it passes.
+            passes = self.decisions.verdicts == PASS
+            best[passes], best[:, good] = False, passes
         return self.logits > 0 if self.model.multilabel else best & self.scored[:, None]
 
     @cached_property
@@ -172,7 +171,9 @@ class Assessment:
 
     def predicted(self, row: int) -> str:
         """Returns the labels that one sample was given, joined by "|"."""
-        return "|".join(self.model.classes[k] for k in np.flatnonzero(self.found[row]))
+        return "|".join(self.model.classes[k] for k in np.flatnonzero(self.found[row])) or ANOMALY * (
+            bool(self.evidence) and not self.model.multilabel
+        )
 
     def review_table(self) -> list[Decided]:
         """Returns what each confidence threshold decides."""
@@ -270,63 +271,44 @@ def evaluate(model: Model, samples: Sequence[Sample], run: Run, skip_unreadable:
         if isinstance(result, DataError):
             raise result
         predictions.append(result if isinstance(result, Prediction) else result[0])
-    verdicts, comparison = None, None
-    if model.detects:
-        verdicts = np.array([VERDICTS.index(each.verdict or "") for each in predictions])
-        comparison = Comparison(model, [each.findings or () for each in predictions], truths)
+    comparison = (
+        Comparison(model, [each.findings or () for each in predictions], truths) if model.detects else None
+    )
     return Assessment(
         model,
         samples,
         np.array([prediction.logits for prediction in predictions]),
         np.array([prediction.novelty for prediction in predictions]),
-        np.array([prediction.defect_score for prediction in predictions], float),
-        np.array([prediction.has_more_pages for prediction in predictions]),
+        [prediction.evidence for prediction in predictions if prediction.evidence],
         np.array(sizes),
         ledger.groups,
         duplicates,
         cross_validated=False,
         trained_on=tuple(np.flatnonzero(trained_on(model.ledger, ledger, surveys, run)).tolist()),
-        verdicts=verdicts,
         comparison=comparison,
     )
 
 
 def cross_validation(model: Model, samples: Sequence[Sample], held_out: HeldOut) -> Assessment | None:
     """Returns the held-out results of the `samples` that training was given; `None` if there are too few."""
-    held = ~np.isnan(held_out.defect_scores if model.inspects else held_out.logits[:, 0])
+    held = held_out.entries >= 0 if model.inspects else ~np.isnan(held_out.logits[:, 0])
     if not held.any() or (model.estimate is None and not model.inspects):
         return None
     rows = np.flatnonzero(held)[np.argsort(held_out.rows[held])]
+    evidence = model.inspection.evidence(model.classes) if model.inspection and model.inspects else []
     place = {row: index for index, row in enumerate(rows.tolist())}
     return Assessment(
         model,
         [samples[row] for row in held_out.rows[rows]],
         held_out.logits[rows],
         held_out.novelty[rows],
-        held_out.defect_scores[rows],
-        np.zeros(len(rows), bool),
+        [evidence[entry] for entry in held_out.entries[rows]] if evidence else [],
         held_out.sizes[rows],
         held_out.groups[rows],
         [(place[a], place[b]) for a, b in held_out.alike if a in place and b in place],
         cross_validated=True,
-        is_outlier=np.isin(rows, model.predictor.outliers),
+        entries=held_out.entries[rows],
     )
-
-
-def changes(new: Assessment, old: Assessment) -> tuple[list[int], list[int]]:
-    """Returns the rows that `new` mends, and those that it breaks.
-
-    If both models give verdicts, only those count. Otherwise the labels do, and a class that a model lacks
-    is wrong; but if both have a class of good parts, passing or stopping the right part comes first.
-    """
-    gain = np.zeros(len(new.samples), int)
-    for sign, each in ((1, new), (-1, old)):
-        if new.decisions and old.decisions and (decisions := each.decisions):
-            gain += 2 * sign * ~(decisions.escaped | decisions.rejected)
-        if not (new.model.gives_verdicts and old.model.gives_verdicts):
-            known = [set(sample.labels) <= set(each.model.classes) for sample in each.samples]
-            gain += sign * (~each.wrong & known)
-    return np.flatnonzero(gain > 0).tolist(), np.flatnonzero(gain < 0).tolist()
 
 
 def _as_the_detector_labels(model: Model, sample: Sample) -> Sample:

@@ -1,5 +1,6 @@
 """An assessment as one HTML file that needs nothing else."""
 
+from datetime import date
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,11 @@ import numpy as np
 from pyrapool import __version__
 from pyrapool.core.run import Run
 from pyrapool.data.messages import counted
+from pyrapool.inference.promise import threshold_caveat
 from pyrapool.inference.rows import describe_sample
-from pyrapool.inference.verdicts import threshold_caveat, why_no_verdict
 from pyrapool.report import wording
 from pyrapool.report.assessment import Assessment
-from pyrapool.report.decisions import ON_THRESHOLD
+from pyrapool.report.changes import Changes
 from pyrapool.report.images import embed_images
 from pyrapool.report.matrices import Matrix, confusion_matrix, verdict_matrix
 from pyrapool.storage.atomic import check_destination, write_atomically
@@ -33,8 +34,18 @@ def check_report_destination(path: Path) -> None:
     check_destination(path, "an earlier report", lambda start: GENERATOR in start)
 
 
-def write_report(assessment: Assessment, path: Path, title: str, run: Run) -> None:
-    """Draws the images and their heat maps, and writes the page to `path`, atomically."""
+def write_report(
+    assessment: Assessment,
+    path: Path,
+    title: str,
+    run: Run,
+    checksum: str | None = None,
+    changes: Changes | None = None,
+) -> None:
+    """Draws the images and their heat maps, and writes the page to `path`, atomically.
+
+    `checksum` is the SHA-256 of the model's file, and `changes` compare it with an earlier model.
+    """
     check_report_destination(path)
     model, decisions = assessment.model, assessment.decisions
     matrices = {"verdicts": verdict_matrix(assessment), "confusions": confusion_matrix(assessment)}
@@ -66,6 +77,9 @@ def write_report(assessment: Assessment, path: Path, title: str, run: Run) -> No
     page = environment.get_template("page.html").render(
         title=title,
         version=__version__,
+        today=date.today().isoformat(),
+        checksum=checksum,
+        changes=changes,
         wording=wording,
         assessment=assessment,
         model=model,
@@ -73,7 +87,7 @@ def write_report(assessment: Assessment, path: Path, title: str, run: Run) -> No
         decisions=decisions,
         comparison=comparison,
         located=comparison.figures if comparison else held_out,
-        caveat=threshold_caveat(model) or why_no_verdict(model),
+        caveat=threshold_caveat(model),
         choices=decisions.choices(model) if decisions else [],
         bands=_size_bands(assessment),
         curve=[assessment.all_outcomes.decided(level) for level in np.linspace(0.01, 0.99, 50)],
@@ -118,10 +132,9 @@ def _entry(assessment: Assessment, row: int) -> dict[str, Any]:
         entry["findings"] = (
             found + f", {len(false)} false" * bool(false) + f"; {len(missed)} missed" * bool(missed)
         )
-    if model.gives_verdicts and decisions:
-        score = assessment.defect_scores[row]
-        entry["verdict"] = decisions.verdict(row)
-        entry["score"] = "0, on the threshold" if abs(score) < ON_THRESHOLD else f"{score:+.2f}"
+    if decisions and decisions.reasons and decisions.scores is not None:
+        reason = f" ({decisions.reasons[row]})" * bool(decisions.reasons[row])
+        entry |= {"verdict": decisions.verdict(row), "score": f"{decisions.scores[row]:+.2f}{reason}"}
     return entry
 
 
