@@ -20,7 +20,7 @@ from pyrapool import Classifier, Region
 from pyrapool.cli.terminal import TerminalProgress
 from pyrapool.core.detection import Detection
 from pyrapool.data import rasterise
-from pyrapool.inference import coco, drawing, measuring, rough, rules
+from pyrapool.inference import coco, drawing, measuring, objects, rough, rules
 from pyrapool.inference.findings import measure, paint
 
 TEACHERS = {
@@ -84,8 +84,8 @@ def write_outputs(side: int) -> None:
     started = time.process_time()
     findings = [measure(each, ("short", "long"), 0.05) for each in detections]
     whole = Region(0, 0, side, side)
-    findings = rules.apply_rules(findings, [rules.Rule(name, 5, "mm") for name in ("short", "long")], whole)
-    rules.without_excused(np.zeros((side // 14, side // 14)), findings, whole)
+    limits = [rules.Rule(name, 5, "mm") for name in ("short", "long")]
+    rules.excused_objects(objects.sized(findings, whole, 0.5), (), limits, 0.05, {})
     drawing.png(drawing.draw_findings(pixels, (0, 1), findings))
     drawing.png(Image.fromarray(paint(findings, side, side)).convert("L"))
     _ = [coco.annotation(each) for each in findings]

@@ -1,6 +1,6 @@
 """Pass or fail, from good parts alone and with some defects. An interrupted run resumes.
 
-python -m benchmarks.inspection good-parts verdicts unseen defects flaw fast speed
+python -m benchmarks.inspection verdicts unseen defects shifts flaw fast
 
 The peers run in the Python that the variable ANOMALIB_PYTHON names; see benchmarks/anomalib_peers.py.
 """
@@ -8,30 +8,35 @@ The peers run in the Python that the variable ANOMALIB_PYTHON names; see benchma
 import json
 import os
 import subprocess
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import anomalib_peers, flaw
 from benchmarks.harness import SCRATCH, Row, Store, print_table, run_parts, splits
 from benchmarks.probes import Fingerprint, of_inspector, of_preset, of_source
 from benchmarks.store import mark
-from benchmarks.timing import timed
 from pyrapool import Classifier, Sample
 from pyrapool.cli.terminal import terminal_run
+from pyrapool.core.errors import TrainingError
 from pyrapool.core.run import Run
 from pyrapool.inference.model import Model
+from pyrapool.storage.cache import FeatureCache
 from pyrapool.validation.fusion import defect_margin
 
-TASKS = ("sound-tiles", "sound-tyre", "sound-bottle")
-GOOD, DEFECTS_PER_KIND, SPEED_IMAGES = "good", (0, 2, 8, None), 12
+TASKS = ("sound-juice", "sound-screw", "sound-board", "sound-tyre", "sound-bottle", "sound-tiles")
+PEERS = {"AnomalyDINO": ("anomalydino", "anomalydino-masked"), "PatchCore": ("patchcore",)}
+GOOD, DEFECTS_PER_KIND, SHIFTS = "good", (0, 2, 8, None), 10
+
+
+def caching_run() -> Run:
+    """Splits and variants share their test images."""
+    return replace(terminal_run(), cache=FeatureCache())
 
 
 def fit(samples: Sequence[Sample], good: str = GOOD, preset: str | None = None) -> Model:
@@ -41,8 +46,13 @@ def fit(samples: Sequence[Sample], good: str = GOOD, preset: str | None = None) 
 def inspect(
     train: Sequence[Sample], test: Sequence[Sample], good: str = GOOD, preset: str | None = None
 ) -> Row:
-    """Trains with the defaults or a preset. Gives AUROCs, and how many images of each class were stopped."""
-    model, run = fit(train, good, preset), terminal_run()
+    """Trains with the defaults or a preset, and tests."""
+    return inspect_with(fit(train, good, preset), test)
+
+
+def inspect_with(model: Model, test: Sequence[Sample]) -> Row:
+    """Gives AUROCs, and how many images of each class were stopped."""
+    good, run = model.policy.good, caching_run()
     predictions, outputs = zip(*run.map(lambda sample: model.examine(sample, run), test), strict=True)
     labels = [sample.labels[0] for sample in test]
     is_good = np.array(labels) == good
@@ -66,7 +76,6 @@ def inspect(
             label for label, each in zip(labels, predictions, strict=True) if each.verdict != "pass"
         ),
         "review": sum(each.verdict == "review" for each in predictions),
-        "good labelled good": sum(each.labels == (good,) for each in np.array(predictions)[is_good]),
     }
 
 
@@ -114,7 +123,8 @@ def peer_auroc(peer: str, task: Path, store: Store) -> Row:
 
 
 def spread(values: Sequence[float], *results: Row) -> str:
-    return f"{np.mean(values):.1f} ({min(values):.1f} to {max(values):.1f})" + mark(*results)
+    extremes = f" ({min(values):.1f} to {max(values):.1f})" * (len(values) > 1)
+    return f"{np.mean(values):.1f}{extremes}{mark(*results)}"
 
 
 def share(results: Sequence[Row], labels: Sequence[str]) -> float:
@@ -125,48 +135,35 @@ def share(results: Sequence[Row], labels: Sequence[str]) -> float:
     return stopped / images
 
 
+def best_peers(task: Path, store: Store) -> list[Row]:
+    """Each peer's result under the better of its settings, as the test tables show it."""
+    return [
+        max((peer_auroc(each, task, store) for each in settings), key=lambda result: sum(result["auroc"]))
+        for settings in PEERS.values()
+    ]
+
+
 def peers(suite: Path, store: Store) -> None:
     """Measures the peers alone."""
     for task in TASKS:
-        for peer in anomalib_peers.SIDES:
-            print(task, peer, peer_auroc(peer, suite / task, store))
+        print(task, best_peers(suite / task, store))
 
 
-def good_parts(suite: Path, store: Store) -> None:
-    rows, means = [], []
-    for task in TASKS:
-        ours, others = (
-            results_of(suite / task, store),
-            [peer_auroc(p, suite / task, store) for p in anomalib_peers.SIDES],
-        )
-        areas = [
-            [result["auroc"]["defect score"] for result in ours],
-            *(result["auroc"] for result in others),
-        ]
-        rows.append([f"`{task}`", spread(areas[0], *ours), *map(spread, areas[1:], others)])
-        means.append(np.mean(areas, axis=1))
-    rows.append(["mean error (100 - AUROC)", *(f"{100 - mean:.1f}" for mean in np.mean(means, axis=0))])
-    print_table(["task", "pyrapool", "AnomalyDINO", "PatchCore"], rows)
+def verdict_cells(results: Sequence[Row], good: str = GOOD) -> list[str]:
+    """The AUROC, the false rejects and the missed defects."""
+    area, kinds = [result["auroc"]["defect score"] for result in results], set(results[0]["images"]) - {good}
+    return [spread(area, *results), f"{share(results, [good]):.0%}", f"{1 - share(results, kinds):.0%}"]
 
 
 def verdicts(suite: Path, store: Store) -> None:
     rows = []
-    cases = [(f"`{task}`", task, None) for task in (*TASKS, "mixed-tiles")]
-    for name, task, only in [*cases, ("its good parts alone", "mixed-tiles", [GOOD])]:
-        results = results_of(suite / task, store, only)
-        images, kinds = sum(sum(r["images"].values()) for r in results), set(results[0]["images"]) - {GOOD}
-        named = sum(r["good labelled good"] for r in results) / sum(r["images"][GOOD] for r in results)
-        shares = (
-            share(results, [GOOD]),
-            1 - share(results, kinds),
-            sum(r["review"] for r in results) / images,
-            named,
-        )
-        area = spread([result["auroc"]["defect score"] for result in results], *results)
-        rows.append([name, area, *(f"{each:.1%}" for each in shares)])
-    print_table(
-        ["task", "AUROC", "false rejects", "missed defects", "review", "good parts labelled good"], rows
-    )
+    for task in TASKS:
+        others = (f"{np.mean(each['auroc']):.1f}{mark(each)}" for each in best_peers(suite / task, store))
+        rows.append([f"`{task}`", *verdict_cells(results_of(suite / task, store)), *others])
+    for task in ("mixed-screw", "mixed-tiles"):
+        for name, only in ((f"`{task}`", None), ("its good parts alone", [GOOD])):
+            rows.append([name, *verdict_cells(results_of(suite / task, store, only)), "", ""])
+    print_table(["task", "AUROC", "false rejects", "missed defects", *PEERS], rows)
 
 
 def unseen(suite: Path, store: Store) -> None:
@@ -211,6 +208,48 @@ def defects(suite: Path, store: Store) -> None:
     )
 
 
+def fed_back(suite: Path, task: str) -> Row:
+    """The errors on a task's first test table after each shift, whose mistakes are given to `update`.
+
+    The shifts are the other tiles of the development table of `magnetic-tile`, each tile in one of them.
+    """
+    (train, test), run = splits(suite / task)[0], caching_run()
+    used = {each.group for each in (*train.samples, *test.samples)}
+    line = [each for each in splits(suite / "magnetic-tile")[0][0].samples if each.group not in used]
+    tiles = np.random.default_rng(0).permutation(sorted({each.group for each in line})).tolist()
+    classifier, refused = Classifier(progress=run.progress).fit(train), 0
+    results = [inspect_with(classifier.model_, test.samples)]
+    for number in range(SHIFTS):
+        shift = [
+            replace(each, labels=(GOOD,)) if each.labels == ("Free",) else each
+            for each in line
+            if each.group in tiles[number::SHIFTS]
+        ]
+        answers = zip(shift, classifier.model_.predict_each(shift, run), strict=True)
+        if wrong := [
+            each for each, answer in answers if (answer.verdict == "pass") != (each.labels == (GOOD,))
+        ]:
+            try:
+                classifier.update(wrong)
+            except TrainingError:
+                refused += 1
+        results.append(inspect_with(classifier.model_, test.samples))
+    return {"results": results, "refused": refused}
+
+
+def shifts(suite: Path, store: Store) -> None:
+    rows = []
+    for task in ("sound-tiles", "mixed-tiles"):
+        found = store.get({"shifts": task}, partial(fed_back, suite, task), of_inspector)
+        good, total = found["results"][0]["images"][GOOD], sum(found["results"][0]["images"].values())
+        rejects = [each["stopped"].get(GOOD, 0) for each in found["results"]]
+        stopped = [sum(each["stopped"].values()) for each in found["results"]]
+        missed = np.add(rejects, total - good) - stopped
+        rows.append([f"`{task}`: missed, of {total - good}{mark(found)}", *missed, found["refused"]])
+        rows.append([f"false rejects, of {good}", *rejects, ""])
+    print_table(["after shift", *map(str, range(SHIFTS + 1)), "updates refused"], rows)
+
+
 def inspect_flaws(preset: str | None = None) -> Row:
     train, test = (
         flaw.generate(SCRATCH / "flaw" / part, seed, 20) for seed, part in enumerate(("train", "test"))
@@ -247,73 +286,19 @@ def fast_results(suite: Path, task: str, store: Store) -> list[Row]:
 
 
 def fast(suite: Path, store: Store) -> None:
-    rows = []
-    for task in (*TASKS, "mixed-tiles", "flaw"):
-        results, good = fast_results(suite, task, store), "sound" if task == "flaw" else GOOD
-        areas, kinds = (
-            [result["auroc"]["defect score"] for result in results],
-            set(results[0]["images"]) - {good},
-        )
-        name, area = (
-            ("the small flaw", f"{areas[0]:.1f}" + mark(*results))
-            if task == "flaw"
-            else (f"`{task}`", spread(areas, *results))
-        )
-        rows.append([name, area, f"{share(results, [good]):.1%}", f"{1 - share(results, kinds):.1%}"])
+    rows = [[f"`{task}`", *verdict_cells(fast_results(suite, task, store))] for task in TASKS]
+    rows.append(["the small flaw", *verdict_cells(fast_results(suite, "flaw", store), "sound")])
     print_table(["task", "AUROC", "false rejects", "missed defects"], rows)
-
-
-def speed(suite: Path, store: Store) -> None:
-    """CPU seconds on one thread, with no cache, at AnomalyDINO's 448 x 448 pixels: 1,024 tokens."""
-    train, test = splits(suite / "magnetic-tile")[0]
-    good = [sample for sample in (*train.samples, *test.samples) if sample.labels == ("Free",)]
-
-    @cache
-    def resized(sample: Sample) -> Sample:
-        path = SCRATCH / "speed" / f"{sample.source.stem}.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.open(sample.source).resize((448, 448)).save(path)
-        return Sample(path)
-
-    def measure(count: int) -> Row:
-        model, tests, run = (
-            fit(good[:count], "Free"),
-            list(map(resized, test.samples[:SPEED_IMAGES])),
-            Run(threads=1),
-        )
-        models = model, replace(model, predictor=replace(model.predictor, detector=None), inspection=None)
-        seconds = np.zeros((len(tests), 2))
-        for row, column in np.ndindex(seconds.shape):
-            started = time.process_time()
-            models[column].predict(tests[row], run)
-            seconds[row, column] = time.process_time() - started
-        ours, plain = np.median(seconds, axis=0).tolist()
-        peer = run_peer("anomalydino", [(good[:16], tests)])["seconds"] if count == 16 else None
-        return {"images": len(good[:count]), "ours": ours, "without the search": plain, "peer": peer}
-
-    rows = []
-    for count in (16, 500):
-        result = timed(store, {"speed": count}, partial(measure, count), of_inspector)
-        against = f"{result['peer'] / result['ours']:.2f}" if result["peer"] else ""
-        rows.append(
-            [
-                result["images"],
-                f"{result['ours'] / result['without the search'] - 1:.0%}" + mark(result),
-                against,
-            ]
-        )
-    print_table(["good images", "time added by the search", "times as fast as AnomalyDINO"], rows)
 
 
 if __name__ == "__main__":
     parts = {
         "peers": peers,
-        "good-parts": good_parts,
         "verdicts": verdicts,
         "unseen": unseen,
         "defects": defects,
         "flaw": small_flaw,
         "fast": fast,
-        "speed": speed,
+        "shifts": shifts,
     }
     run_parts(__doc__, "inspection", parts)

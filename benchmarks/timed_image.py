@@ -1,25 +1,29 @@
-"""Trains on a folder, and times the prediction of one image. It runs under this and the first release alike.
+"""Trains on a table, and times the verdict on each of some files. It runs under any release.
 
-python benchmarks/timed_image.py FOLDER IMAGE SETTINGS_AS_JSON
+python benchmarks/timed_image.py TABLE SETTINGS_AS_JSON IMAGE...
 """
 
 import json
+import re
+import statistics
 import sys
 import time
 import warnings
+from pathlib import Path
 
 from pyrapool import Classifier
 
-ROUNDS = 3
-
 if __name__ == "__main__":
-    folder, image, settings = sys.argv[1:]
+    table, settings, *images = sys.argv[1:]
     with warnings.catch_warnings(action="ignore"):
-        classifier, rounds = Classifier(**json.loads(settings)).fit(folder), []
-        for _ in range(ROUNDS):
-            wall, processor = time.perf_counter(), time.process_time()
-            (prediction,) = classifier.classify([image])
-            rounds.append((time.perf_counter() - wall, time.process_time() - processor))
-    if prediction.shrunk:
-        raise SystemExit("The image was not read at full resolution.")
-    print(json.dumps([round(min(seconds), 3) for seconds in zip(*rounds, strict=True)]))
+        started = time.perf_counter()
+        classifier = Classifier(**json.loads(settings)).fit(table)
+        training, seconds = time.perf_counter() - started, []
+        Path("/proc/self/clear_refs").write_text("5")  # The peak of memory starts again.
+        for image in images:
+            started = time.perf_counter()
+            classifier.classify([image])
+            seconds.append(time.perf_counter() - started)
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+    found = {"training": training, "seconds": statistics.median(seconds[1:]), "gigabytes": peak}
+    print(json.dumps({name: round(value, 3) for name, value in found.items()}))
