@@ -1,3 +1,4 @@
+import re
 from functools import cache
 from unittest.mock import Mock
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 
 from pyrapool.core.errors import Notice, SettingsError
+from pyrapool.core.threads import one_thread
 from pyrapool.nn import devices
 
 
@@ -27,3 +29,16 @@ def test_auto_falls_back_on_the_cpu_and_says_so_once(unusable_gpu):
 def test_a_gpu_that_was_asked_for_is_refused(unusable_gpu):
     with pytest.raises(SettingsError, match="no kernel image"):
         devices.choose_device("cuda")
+
+
+def test_one_thread_reaches_the_mkl_within_pytorch_and_gives_it_back():
+    def limits():
+        return set(re.findall(r"_get_max_threads\(\) : (\d+)", torch.__config__.parallel_info()))
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with one_thread():
+        within = limits()
+    after = limits()
+    torch.set_num_threads(before)
+    assert (within, after) == ({"1"}, {"2"})

@@ -44,6 +44,7 @@ def one_thread() -> Iterator[Callable[[], None]]:
         _holders.update(libraries.keys())
         for limit, library in libraries.items():
             _original.setdefault(limit, library.num_threads)
+        for library in libraries.values():
             library.set_num_threads(1)
         # Otherwise threadpoolctl would let no other thread restore OpenBLAS's limit.
         OpenBLASController.clear_controlling_thread()
@@ -85,10 +86,26 @@ def helper_thread(context: AbstractContextManager[Any], wanted: bool = True) -> 
             helper.submit(entered.close)
 
 
+class _TorchController:
+    """PyTorch has an MKL of its own, which threadpoolctl does not see. Its limit is then not OpenMP's."""
+
+    filepath, internal_api = "torch", "mkl"
+
+    @property
+    def num_threads(self) -> int:
+        # A new thread starts with the limit that any other set last, which may be that of `one_thread`.
+        held = [count for (file, _), count in _original.items() if file == self.filepath]
+        return max([sys.modules["torch"].get_num_threads(), *held])
+
+    def set_num_threads(self, count: int) -> None:
+        sys.modules["torch"].set_num_threads(count)
+
+
 @lru_cache(maxsize=1)
 def _libraries(modules: int) -> list[LibController]:
     """The loaded libraries. Listing them takes milliseconds, so it is repeated only after an import."""
-    return list(ThreadpoolController().lib_controllers)
+    has_torch = hasattr(sys.modules.get("torch"), "set_num_threads")
+    return list(ThreadpoolController().lib_controllers) + [_TorchController()] * has_torch
 
 
 def _limit_of(library: LibController) -> _Limit:
