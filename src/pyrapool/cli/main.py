@@ -96,6 +96,10 @@ def train(
     any_angle: Annotated[
         bool, typer.Option("--any-angle", help="Parts may lie at any angle: learn from turned copies too.")
     ] = False,
+    fine_tune: Annotated[
+        bool | None,
+        typer.Option("--fine-tune/--no-fine-tune", help="Train the backbone too. By default, where it pays."),
+    ] = None,
     smallest_defect: Annotated[
         float | None,
         typer.Option(metavar="PIXELS", help="Shrink images as far as this width allows, for speed."),
@@ -141,6 +145,7 @@ def train(
         *(assignments or []),
         *[f"smallest_defect={smallest_defect}"] * (smallest_defect is not None),
         *["any_angle=true"] * any_angle,
+        *[f"fine_tune={fine_tune}"] * (fine_tune is not None),
     ]
     training.train(
         Reading(data, boxes, images, group_by, good, label_from, detect, no_good, format),

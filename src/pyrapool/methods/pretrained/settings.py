@@ -79,6 +79,9 @@ class PretrainedSettings(Settings):
     )
     supervised: bool = Field(True, description="Learn class maps, for up to 40 classes.")
     mkl: bool = Field(True, description="Learn the weights of the parts. Otherwise they keep their prior.")
+    fine_tune: Annotated[bool | None, OrNone] = Field(
+        None, description="Train the backbone too. By default, where held-out images show that it pays."
+    )
     detection_views: Annotated[int, Field(ge=0, le=10**5)] = Field(
         200, description="With --detect, the flipped and rescaled windows that are added to the images."
     )
