@@ -41,7 +41,7 @@ def main() -> None:
     options.add_argument("pages", nargs="*", type=Path, metavar="PAGE", help="by default, all of them")
     options.add_argument("--measure", action="store_true")
     arguments = options.parse_args()
-    for path in arguments.pages or sorted([*ROOT.glob("docs/benchmarks*.md"), *ROOT.glob("benchmarks/*.md")]):
+    for path in arguments.pages or sorted(ROOT.glob("benchmarks/*.md")):
         path.write_text(refreshed(path.read_text("utf-8"), arguments.measure), "utf-8")
 
 

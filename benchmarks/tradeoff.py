@@ -17,7 +17,7 @@ from benchmarks.probes import Fingerprint, of_method
 from benchmarks.timing import cold_cache, run_module, timed
 from pyrapool.methods import METHODS
 
-PLOT = Path(__file__).parents[1] / "docs" / "tradeoff.png"
+PLOT = Path(__file__).with_name("tradeoff.png")
 OURS = ["pretrained", "pretrained:fast", *(name for name in METHODS if name != "pretrained")]
 
 
