@@ -7,14 +7,18 @@ from pathlib import Path
 import pytest
 
 from pyrapool.core import limits
+from pyrapool.core.reasons import REASONS
 from pyrapool.data.textures import write_texture_crops
 
 ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
-def demo_folder(tmp_path, monkeypatch):
+def demo_folder(tmp_path, monkeypatch, tiny):
+    """The demo's images, though smaller, and a tiny backbone in place of the default one."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pyrapool.features.weights._download", lambda name: Path(tiny["backbone"]))
+    monkeypatch.setattr("pyrapool.data.textures.LONGEST", 56)
     write_texture_crops(tmp_path / "pyrapool-demo" / "pictures")
 
 
@@ -27,28 +31,27 @@ def printed_by(page, capsys):
     return capsys.readouterr().out.splitlines()
 
 
-def test_the_readme_example(demo_folder, hub, capsys):
-    hub()
+def test_the_readme_example(demo_folder, capsys):
     assert printed_by("README.md", capsys) == ["['brick']"]
 
 
-def test_the_inspection_example(demo_folder, hub, capsys):
-    hub()
+def test_the_inspection_example(demo_folder, capsys):
     with pytest.warns(UserWarning, match="takes 19 separate good parts"):
-        ((verdict, score),) = map(str.split, printed_by("docs/inspection.md", capsys))
+        ((verdict, reason, score),) = map(str.split, printed_by("docs/inspection.md", capsys))
     assert verdict != "pass"
+    assert reason in REASONS
     assert float(score) > 0
 
 
-def test_the_walk_through_and_the_onnx_example(demo_folder, hub, pyrapool, capsys):
-    hub()
+def test_the_walk_through_and_the_onnx_example(demo_folder, pyrapool, capsys):
     for line in code_of("docs/walkthrough.md", "sh").splitlines():
         status, _, messages = pyrapool(*shlex.split(line)[1:])
         assert status == 0, messages
     assert len(list(Path("sorted").glob("*/*.png"))) == 6
     expected = json.loads(Path("parts.test.json").read_text())
     _, likeliest = max(zip(expected["probabilities"], expected["classes"], strict=True))
-    assert printed_by("docs/deployment.md", capsys) == [likeliest]
+    verdict = ("pass", "fail", "review")[expected["verdict"]]
+    assert printed_by("docs/deployment.md", capsys) == [f"{verdict} {likeliest}"]
 
 
 LIMIT_ROWS = {
