@@ -17,7 +17,7 @@ from pyrapool.data.messages import examples
 from pyrapool.data.names import is_good, lookalikes
 from pyrapool.data.objects import ground_truth
 from pyrapool.inference.detecting import detect_each
-from pyrapool.inference.findings import ANOMALY
+from pyrapool.inference.findings import ANOMALY, measure
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
 from pyrapool.inference.rows import describe_sample
@@ -28,6 +28,7 @@ from pyrapool.training.checks import readable
 from pyrapool.training.held_out import HeldOut
 from pyrapool.validation import metrics
 from pyrapool.validation.calibration import probabilities
+from pyrapool.validation.detection_metrics import DetectionFigures
 from pyrapool.validation.fusion import defect_margin
 from pyrapool.validation.groups import group_samples, trained_on
 from pyrapool.validation.outcomes import Decided, Outcomes
@@ -106,6 +107,13 @@ class Assessment:
         return self.model.multilabel or (
             self.figures.interval is not None and present != {self.model.policy.good}
         )
+
+    @property
+    def detection_figures(self) -> DetectionFigures | None:
+        """Those of a model that detects. In cross-validation, training has computed them."""
+        if self.comparison and not self.cross_validated:
+            return self.comparison.figures
+        return self.model.detection_figures
 
     @cached_property
     def decisions(self) -> Decisions | None:
@@ -203,9 +211,9 @@ class Assessment:
     def suspects(self) -> list[tuple[int, float]]:
         """Returns the rows that are likely to be mislabelled, each with its label's probability.
 
-        A mistake speaks against the label only if the model beats chance, knows the image, is sure, and is
-        seldom wrong on the other images with that label. A defect that was taken for a good part is never
-        listed: it is an escape, and relabelling it would teach the model to pass it.
+        A mistake speaks against the label only if the model beats chance, knows the image, finds the label
+        unlikely, and is seldom wrong on the other images with it. A defect that was taken for a good part is
+        never listed: it is an escape, and relabelling it would teach the model to pass it.
         """
         if not self.measures_labels or self.chance_warning:
             return []
@@ -308,7 +316,27 @@ def cross_validation(model: Model, samples: Sequence[Sample], held_out: HeldOut)
         [(place[a], place[b]) for a, b in held_out.alike if a in place and b in place],
         cross_validated=True,
         entries=held_out.entries[rows],
+        comparison=_held_out_comparison(model, samples, held_out, rows.tolist()),
     )
+
+
+def _held_out_comparison(
+    model: Model, samples: Sequence[Sample], held_out: HeldOut, rows: list[int]
+) -> Comparison | None:
+    if (found := held_out.detections) is None:
+        return None
+    scale, least = model.policy.mm_per_pixel, model.min_confidence
+    findings = [
+        [measure(each, model.classes, scale) for each in found.get(row, ()) if each.confidence >= least]
+        for row in rows
+    ]
+    truths = [
+        ground_truth(samples[held_out.rows[row]], model.classes, tuple(held_out.sizes[row].tolist()))
+        if row in found
+        else None
+        for row in rows
+    ]
+    return Comparison(model, findings, truths)
 
 
 def _as_the_detector_labels(model: Model, sample: Sample) -> Sample:

@@ -22,7 +22,7 @@ class Comparison:
 
     Attributes:
         model: one that detects.
-        findings: of each sample, down to the least confident candidate.
+        findings: of each sample, down to the least confident candidate if `figures` are wanted.
         truths: of each sample; `None` for one that is labelled as a defect, but does not say where.
     """
 

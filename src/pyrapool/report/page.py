@@ -56,7 +56,6 @@ def write_report(
     }
     if comparison := assessment.comparison:
         galleries |= {"missed": comparison.rows_with_missed(), "spurious": comparison.rows_with_false()}
-    held_out = model.detection_figures
     duplicates = assessment.duplicates[:DUPLICATES]
     listed = [*galleries["suspects"], *(row for pair in duplicates for row in pair), *galleries["escapes"]]
     mistakes = [galleries.get(name, []) for name in ("rejects", "missed", "spurious")]
@@ -86,7 +85,7 @@ def write_report(
         figures=assessment.figures,
         decisions=decisions,
         comparison=comparison,
-        located=comparison.figures if comparison else held_out,
+        located=assessment.detection_figures,
         caveat=threshold_caveat(model),
         choices=decisions.choices(model) if decisions else [],
         bands=_size_bands(assessment),

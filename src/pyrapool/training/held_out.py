@@ -1,5 +1,6 @@
 """What follows from a fit's held-out scores: the estimate, its interval and the calibration."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pyrapool.core.detection import Detection
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.core.targets import Targets
@@ -38,6 +40,7 @@ class HeldOut:
         groups: as given, and joined where images are near-duplicates.
         sizes: width and height.
         alike: the pairs of entries that are near-duplicates.
+        detections: a detector's candidates in each one that it held out, by its place in `rows`.
     """
 
     rows: np.ndarray
@@ -47,6 +50,7 @@ class HeldOut:
     groups: np.ndarray
     sizes: np.ndarray
     alike: list[tuple[int, int]]
+    detections: Mapping[int, Sequence[Detection]] | None = None
 
     def judged_by(self, model: Model, run: Run) -> "HeldOut":
         """Moves the raw scores that `validate` gives to the model's thresholds, and says what those lack."""
@@ -121,7 +125,14 @@ def validate(
     }
     alike = [(a - old, b - old) for a, b in task.alike if a >= old]
     held_out = HeldOut(
-        checked.rows, logits[old:], ood_scores[old:], entries[old:], groups[old:], task.sizes, alike
+        checked.rows,
+        logits[old:],
+        ood_scores[old:],
+        entries[old:],
+        groups[old:],
+        task.sizes,
+        alike,
+        fit.detections,
     )
     return learned | {"ledger": ledger, "inspection": inspection}, held_out
 
