@@ -2,6 +2,7 @@
 
 import subprocess
 from base64 import b64decode
+from importlib.resources import files
 from io import BytesIO
 
 import numpy as np
@@ -89,7 +90,12 @@ def test_escapes_come_first_with_the_defects_map_and_are_no_label_errors(browser
     assert not find(browser, "#suspects .card")
 
     find(browser, "#escapes .card button")[0].click()
-    assert texts(browser, ".viewer nav button") == ["Image", "Evidence for flaw", "Anomaly map", "Close"]
+    assert texts(browser, ".viewer nav button") == [
+        "Image",
+        "No evidence for flaw",
+        "No anomaly shows",
+        "Close",
+    ]
     assert find(browser, ".stage img")[0].size["height"] > 500
 
 
@@ -97,7 +103,11 @@ def test_many_long_names_fit_a_telephone_and_a_cell_comes_into_view(browser, sho
     names = [f"表面のきず, a long name that starts like every other {index}" for index in range(30)]
     images = stripes(10)[0]
     model = Classifier("llc", words=8).fit(images, names).model_
-    show(evaluate(model, labelled(images, names), Run()))
+    show(evaluate(model, labelled(images, [names[1], *names[1:-1], names[1]]), Run()))
+    rows = [row.split("\t") for row in texts(browser, "#commonest tr")[1:]]
+    assert [names[1], names[0], "1 of 3"] in rows
+    find(browser, "#commonest button")[0].click()
+    assert texts(browser, ".panel h2") == [f"{rows[0][0]}, taken for {rows[0][1]}: {rows[0][2][0]}"]
     assert texts(browser, ".matrix thead th")[1:] == [f"#{number}" for number in range(1, 31)]
     for width in (1280, 390):
         resize(browser, width)
@@ -106,6 +116,27 @@ def test_many_long_names_fit_a_telephone_and_a_cell_comes_into_view(browser, sho
         find(browser, "[data-cell]")[0].click()
         box = browser.execute_script("return document.querySelector('.panel img').getBoundingClientRect()")
         assert 0 <= box["top"] < box["bottom"] <= 800
+
+
+def test_a_figure_stays_to_the_right_of_a_name_that_is_written_from_right_to_left(browser):
+    browser.get("about:blank")
+    script = """const line = document.body.appendChild(make("p", {}, "שריטה (33%)")), range = new Range();
+        return ["ש", "3"].map((letter) => {
+          range.setStart(line.firstChild, line.textContent.indexOf(letter));
+          range.setEnd(line.firstChild, range.startOffset + 1);
+          return range.getBoundingClientRect().left;
+        })"""
+    name, figure = browser.execute_script(
+        files("pyrapool.web").joinpath("components.js").read_text() + script
+    )
+    assert name < figure
+
+
+def test_a_blank_map_says_so(inspector, flawed):
+    images, labels, _ = flawed(6, 40, 48, seed=1)
+    drawn = embed_images(evaluate(inspector.model_, labelled(images, labels), Run()), list(range(6)), Run())
+    assert {drawn[row]["maps"][0][0] for row in (0, 2, 4)} == {"Anomaly map"}
+    assert "No anomaly shows" in {drawn[row]["maps"][0][0] for row in (1, 3, 5)}
 
 
 def test_a_shrunk_image_has_its_flaw_at_full_resolution(inspector, flawed, monkeypatch):

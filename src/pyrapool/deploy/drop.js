@@ -74,7 +74,7 @@ function describe(answer) {
   const lines = answer.reason && !problem ? [`Reason: ${answer.reason}`] : [];
   if (answer.findings && !problem) lines.push(...describeFindings(answer.findings));
   if (answer.defect_score != null) lines.push(`Defect score ${answer.defect_score.toFixed(2)}; a part fails above 0.`);
-  if (verdict === "fail" && answer.confidence > 0 && answer.map) lines.push(`${label}, ${confidence}`);
+  if (verdict === "fail" && answer.confidence > 0 && answer.map && !unknown) lines.push(`${label}, ${confidence}`);
   if (!verdict && !error && !unknown) lines.push(confidence);
   const unsure = answer.review && !verdict ? "The model is unsure: have this one reviewed." : "";
   if (problem || unsure) lines.push(make("span", { className: "warning" }, problem || unsure));
@@ -84,9 +84,11 @@ function describe(answer) {
 function resultCard(name, file, answer) {
   const [heading, lines] = describe(answer), views = [];
   if (answer.picture) {
-    const map = answer.map === undefined ? "Findings" : answer.map === null ? "Anomaly map" : `Evidence for ${answer.map}`;
-    views.push({ name: map, sources: ["data:image/png;base64," + answer.picture] });
-    if (/^image\/(png|jpeg|webp|bmp)$/.test(file.type)) views.push({ name: "Image", sources: [URL.createObjectURL(file)] });
+    const isShowable = /^image\/(png|jpeg|webp|bmp)$/.test(file.type), meansNothing = answer.unknown && answer.map;
+    const map = answer.map === undefined ? "Findings" : answer.map === null ? "Anomaly map" : meansNothing ? "Heat map" : `Evidence for ${answer.map}`;
+    if (!(meansNothing && isShowable)) views.push({ name: map, sources: ["data:image/png;base64," + answer.picture] });
+    if (isShowable) views.push({ name: "Image", sources: [URL.createObjectURL(file)] });
+    part("key").hidden = answer.map === undefined;
   }
   const caption = [make("h2", {}, heading), ...lines, make("span", { className: "quiet" }, name)];
   const element = card(views, caption.map((line) => [line]), 1);

@@ -26,6 +26,8 @@ ANOMALY_RANGE = (-2.0, 4.0)
 # Class evidence is drawn in the strongest colour where one spot adds this to the calibrated logit: where it
 # doubles the odds.
 FULL_LOGITS = float(np.log(2))
+# Under this share of the full scale, a map is transparent.
+FAINTEST = 0.15
 # From weak evidence to strong: red, orange, yellow.
 COLOURS = np.array([[200, 0, 40], [255, 110, 0], [255, 240, 60]])
 
@@ -49,6 +51,11 @@ class Explanation:
     pixels: np.ndarray
     region: Region
     full_scale: float
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether no place has enough heat to be seen."""
+        return bool(self.heat.max() < 1.5 * FAINTEST * self.full_scale)
 
     def image(self, shades: tuple[float, float], side: int | None = None) -> Image.Image:
         """The heat over the image, at its own size; or over the region alone, within `side` pixels.
@@ -91,7 +98,7 @@ class Explanation:
         strength = strength.resize(size, Image.Resampling.BILINEAR, box)
         levels = np.linspace(0, 1, 256)
         colours = [np.interp(levels, (0.2, 0.6, 1), channel) for channel in COLOURS.T]
-        opacity = 150 * ((levels - 0.15) / 0.5).clip(0, 1)
+        opacity = 150 * ((levels - FAINTEST) / 0.5).clip(0, 1)
         strength.putpalette(np.column_stack([*colours, opacity]).astype(np.uint8).tobytes(), "RGBA")
         return strength
 

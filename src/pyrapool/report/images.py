@@ -74,6 +74,8 @@ def _classes_to_show(assessment: Assessment, row: int) -> list[int]:
 
 
 def _name(evidence: Explanation) -> str:
+    if evidence.is_blank:
+        return "No anomaly shows" if evidence.label is None else f"No evidence for {evidence.label}"
     return "Anomaly map" if evidence.label is None else f"Evidence for {evidence.label}"
 
 

@@ -34,6 +34,10 @@ class Matrix(NamedTuple):
             totals[true] += len(rows)
         return totals
 
+    def commonest_mistakes(self, most: int = 15) -> list[Cell]:
+        """Returns the wrong cells that hold the most samples, the fullest first."""
+        return sorted(self.mistakes, key=lambda cell: (-len(self.cells[cell]), cell))[:most]
+
 
 def verdict_matrix(assessment: Assessment) -> Matrix | None:
     """Returns the verdicts on each class, seen or not; `None` unless the model gives verdicts."""

@@ -44,7 +44,7 @@ for (const [name, rowsOf] of Object.entries(cells)) {
   function choose(button) {
     const rows = rowsOf[button.dataset.cell];
     buttons.forEach((each) => { each.ariaPressed = String(each === button); });
-    panel.querySelector("h2").textContent = `${button.title}: ${rows.length}`;
+    panel.querySelector("h2").textContent = inOrder(`${button.title}: ${rows.length}`);
     fill(panel.querySelector(".scroll"), rows);
   }
 
@@ -55,6 +55,10 @@ for (const [name, rowsOf] of Object.entries(cells)) {
   const first = name === "confusions" ? ".mistake" : "[data-cell$=',1']:not(.mistake)";
   const weight = (button) => (button.matches(first) ? +button.textContent : 0);
   if (buttons.length) choose(buttons.reduce((best, next) => (weight(next) > weight(best) ? next : best)));
+}
+
+for (const button of document.querySelectorAll("[data-opens]")) {
+  button.onclick = () => document.querySelector(`#confusions [data-cell="${button.dataset.opens}"]`).click();
 }
 
 document.getElementById("duplicates").append(...duplicates.map((pair) => card(

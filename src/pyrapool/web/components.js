@@ -1,7 +1,11 @@
+// The figures after an Arabic or Hebrew name would move to its left. A left-to-right mark after the name keeps them in place.
+const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc](?![ \d\u200c\u200d_-]*[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc])/g;
+const inOrder = (child) => (typeof child === "string" ? child.replace(RIGHT_TO_LEFT, "$&\u200e") : child);
+
 // A string among an element's children becomes a text node, so a user's names are never read as markup.
 function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
+  element.append(...children.map(inOrder));
   return element;
 }
 

@@ -20,7 +20,7 @@ async function save(kind) {
 
 function commandRow([purpose, line]) {
   const copy = () => navigator.clipboard.writeText(line).then(() => toast("Copied"), () => toast("Select the command, and press Ctrl+C."));
-  return div("command", span("", purpose), make("code", {}, line), button("Copy", copy, { className: "button small" }));
+  return div("command", span("", purpose), make("code", { textContent: line }), button("Copy", copy, { className: "button small" }));
 }
 
 export function savePanel() {
