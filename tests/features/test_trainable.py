@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pyrapool.features.runtimes import Runtime, run_backbone
-from pyrapool.features.trainable import TrainableBackbone
+from pyrapool.features.trainable import LowRankUpdate, TrainableBackbone
 from pyrapool.features.weights import fetch_backbone
 
 
@@ -23,7 +23,7 @@ def test_it_gives_the_backbones_tokens_before_and_after_a_step(tiny, frozen):
     before[..., -1].mean().backward()
     with torch.no_grad():
         for values in filter(lambda each: each.requires_grad, network.parameters()):
-            values -= 0.01 * values.grad.sign()
+            values -= 0.1 * values.grad.sign()
     tuned, after = network.tuned(), network(states)
     assert not torch.allclose(after, before, atol=0.1)
     assert torch.allclose(after, in_onnx(tuned, pixels), atol=0.02)
@@ -31,3 +31,21 @@ def test_it_gives_the_backbones_tokens_before_and_after_a_step(tiny, frozen):
         name for name, array in tuned.weights.items() if not np.array_equal(array, backbone.weights[name])
     ]
     assert {name.split(".")[2] for name in changed} == {str(number) for number in range(frozen, 3)}
+
+
+def test_the_mean_of_updates_changes_each_weight_by_the_mean_of_their_changes(tiny):
+    backbone, random, name = (
+        fetch_backbone(tiny["backbone"]),
+        np.random.default_rng(0),
+        "encoder.layer.0.mlp.fc1",
+    )
+    updates = [
+        LowRankUpdate({name: random.normal(size=(2, 32))}, {name: random.normal(size=(64, 2))})
+        for _ in range(3)
+    ]
+    *each, mean = (
+        update.applied_to(backbone).weights[f"{name}.weight"]
+        for update in (*updates, LowRankUpdate.mean(updates))
+    )
+    assert np.allclose(mean, np.mean(each, axis=0), atol=0.01)
+    assert not np.allclose(mean, each[0], atol=0.1)

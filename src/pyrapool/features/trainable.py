@@ -1,7 +1,8 @@
 """A DINOv2 in PyTorch whose later blocks can be fine-tuned, and the backbone that results."""
 
 import json
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,6 +10,53 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pyrapool.features.backbone import Backbone
+from pyrapool.nn.devices import has_fast_bfloat16, one_torch_thread
+
+# The linear layers of a block.
+LAYERS = (
+    *(f"attention.attention.{name}" for name in ("query", "key", "value")),
+    "attention.output.dense",
+    "mlp.fc1",
+    "mlp.fc2",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class LowRankUpdate:
+    """What fine-tuning adds to a backbone, as in LoRA (Hu and colleagues, 2021). A model file keeps this.
+
+    Attributes:
+        down, up: for the name of each linear layer, rank x inputs and outputs x rank. Its weight grows by
+            `up @ down`.
+    """
+
+    down: dict[str, np.ndarray]
+    up: dict[str, np.ndarray]
+
+    @classmethod
+    def mean(cls, updates: Sequence["LowRankUpdate"]) -> "LowRankUpdate":
+        """Returns the mean of several updates of the same layers. Its rank is the sum of theirs."""
+        return cls(
+            {name: np.vstack([each.down[name] for each in updates]) for name in updates[0].down},
+            {name: np.hstack([each.up[name] / len(updates) for each in updates]) for name in updates[0].up},
+        )
+
+    def applied_to(self, backbone: Backbone) -> Backbone:
+        """Returns the tuned backbone, which runs and exports like any other."""
+        weights = dict(backbone.weights)
+        with one_torch_thread():
+            for name, down in self.down.items():
+                old = weights[key := f"{name}.weight"]
+                # In double precision, so that the order of the sums tips no rounding.
+                change = torch.tensor(self.up[name]).double() @ torch.tensor(down).double()
+                weights[key] = (change + torch.tensor(old)).float().numpy().astype(old.dtype)
+        return replace(backbone, weights=weights)
+
+
+def training_precision(device: torch.device) -> torch.autocast:
+    """Returns a context that computes in bfloat16 where the device has it, and else changes nothing."""
+    is_fast = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else has_fast_bfloat16()
+    return torch.autocast(device.type, torch.bfloat16 if is_fast else None, is_fast)
 
 
 class TrainableBackbone(nn.Module):
@@ -21,17 +69,26 @@ class TrainableBackbone(nn.Module):
         backbone: one that `is_dinov2`.
         depths: the blocks that are tapped, from 1. Later blocks are not run.
         frozen: how many of the first blocks keep their weights, as the embedding does.
+        rank: of the `LowRankUpdate` that is learned. The backbone's own weights never change.
+        seed: of the update's first values.
     """
 
-    def __init__(self, backbone: Backbone, depths: tuple[int, ...], frozen: int) -> None:
+    def __init__(
+        self, backbone: Backbone, depths: tuple[int, ...], frozen: int, rank: int = 8, seed: int = 0
+    ) -> None:
         super().__init__()
         self.backbone, self.depths, self.frozen = backbone, depths, frozen
-        self.config = json.loads(backbone.config)
-        learning = tuple(f"encoder.layer.{number}." for number in range(frozen, max(depths)))
-        self.weights = nn.ParameterDict()
+        self.config, random = json.loads(backbone.config), torch.Generator().manual_seed(seed)
+        self.weights, self.down, self.up = nn.ParameterDict(), nn.ParameterDict(), nn.ParameterDict()
+        unused = tuple(f"encoder.layer.{n}." for n in range(max(depths), self.config["num_hidden_layers"]))
         for name, array in backbone.weights.items():
-            values = torch.from_numpy(array.astype(np.float32))
-            self.weights[_key(name)] = nn.Parameter(values, name.startswith(learning))
+            if not name.startswith(unused):
+                self.weights[_key(name)] = nn.Parameter(torch.from_numpy(array.astype(np.float32)), False)
+        self.layers = [f"encoder.layer.{n}.{name}" for n in range(frozen, max(depths)) for name in LAYERS]
+        for name in self.layers:
+            outputs, inputs = backbone.weights[f"{name}.weight"].shape
+            self.down[_key(name)] = torch.randn(rank, inputs, generator=random) / inputs**0.5
+            self.up[_key(name)] = torch.zeros(outputs, rank)
 
     @torch.no_grad()
     def prefix(self, pixels: Tensor) -> list[Tensor]:
@@ -57,13 +114,17 @@ class TrainableBackbone(nn.Module):
             tapped += [state] * (number + 1 in self.depths)
         return torch.cat([functional.layer_norm(each.float(), each.shape[2:]) for each in tapped], 2)
 
+    def update(self) -> LowRankUpdate:
+        """Returns what has been learned so far, in half precision."""
+        down, up = (
+            {name: factors[_key(name)].detach().cpu().half().numpy() for name in self.layers}
+            for factors in (self.down, self.up)
+        )
+        return LowRankUpdate(down, up)
+
     def tuned(self) -> Backbone:
-        """Returns a backbone with the present weights. It shares the frozen ones with the original."""
-        weights = dict(self.backbone.weights)
-        for name, array in weights.items():
-            if (values := self.weights[_key(name)]).requires_grad:
-                weights[name] = values.detach().cpu().numpy().astype(array.dtype)
-        return replace(self.backbone, weights=weights)
+        """Returns the backbone with the present update."""
+        return self.update().applied_to(self.backbone)
 
     def _embed(self, pixels: Tensor) -> Tensor:
         mean, deviation = (
@@ -82,7 +143,14 @@ class TrainableBackbone(nn.Module):
         prefix, heads = f"encoder.layer.{number}.", self.config["num_attention_heads"]
 
         def linear(inputs: Tensor, name: str) -> Tensor:
-            return functional.linear(inputs, *self._layer(prefix + name))
+            key, (weight, bias) = _key(prefix + name), self._layer(prefix + name)
+            if torch.is_autocast_enabled(device := inputs.device.type):
+                # Autocast would round the frozen weights again at every call.
+                weight.data = weight.data.to(torch.get_autocast_dtype(device))
+            outputs = functional.linear(inputs := inputs.to(weight.dtype), weight, bias.to(weight.dtype))
+            if key not in self.down:
+                return outputs
+            return outputs + functional.linear(functional.linear(inputs, self.down[key]), self.up[key])
 
         def normed(inputs: Tensor, name: str) -> Tensor:
             gain, shift = self._layer(prefix + name)

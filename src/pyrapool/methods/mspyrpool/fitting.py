@@ -11,9 +11,9 @@ from torch import nn
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run, one_thread
+from pyrapool.methods.checkpoint import Checkpoint
 from pyrapool.methods.method import Fit, Task
 from pyrapool.methods.mspyrpool.augmentation import describe_augmentation
-from pyrapool.methods.mspyrpool.checkpoint import Checkpoint
 from pyrapool.methods.mspyrpool.framing import Framing
 from pyrapool.methods.mspyrpool.initialisation import initialise, sample_windows
 from pyrapool.methods.mspyrpool.learner import Learner

@@ -9,9 +9,9 @@ import numpy as np
 from pyrapool.core.errors import TrainingError
 from pyrapool.core.run import Run
 from pyrapool.core.targets import Targets
+from pyrapool.methods.checkpoint import Checkpoint, Tensors
 from pyrapool.methods.mspyrpool.augmentation import describe_augmentation, draw_augmentations
 from pyrapool.methods.mspyrpool.batching import steps
-from pyrapool.methods.mspyrpool.checkpoint import Checkpoint, Tensors
 from pyrapool.methods.mspyrpool.learner import Learner
 from pyrapool.methods.mspyrpool.objective import Objective
 from pyrapool.methods.mspyrpool.optimisers import build_optimisers, learning_rate

@@ -34,6 +34,13 @@ class Backbone(FileRecord):
     deviation: tuple[PositiveFloat, ...]
 
 
+class LowRankUpdate(FileRecord):
+    builds = "features.trainable.LowRankUpdate"
+    kind: Literal["low-rank-update"]
+    down: dict[str, Matrix]
+    up: dict[str, Matrix]
+
+
 class TokenEncoder(FileRecord):
     builds = "features.tokens.TokenEncoder"
     kind: Literal["token-encoder"]

@@ -1,4 +1,4 @@
-"""The state of a training between two epochs, as one safetensors file."""
+"""The state of a long training, as one safetensors file from which it resumes."""
 
 import json
 from dataclasses import dataclass
