@@ -3,9 +3,9 @@
 import { acceptChosen, chosenNames, clearSelection, unlabelChosen } from "./choosing.js";
 import { nameClass } from "./classes.js";
 import { unlabel } from "./labelling.js";
+import { goTo } from "./navigation.js";
 import { shown, view } from "./sections.js";
 import { isBusy, proposalFor, redraw, revise, state } from "./state.js";
-import { goTo } from "./steps.js";
 import { $, button, checkbox, div, iconButton, key, paint, primary, segments, span } from "./widgets.js";
 
 const EMPTY = {

@@ -2,9 +2,9 @@
 
 import { chosenNames, labelChosen, moveCursor } from "./choosing.js";
 import { askForClass, configure, deleteClass, label, renameClass } from "./labelling.js";
+import { goTo } from "./navigation.js";
 import { shown } from "./sections.js";
 import { state, tally } from "./state.js";
-import { goTo } from "./steps.js";
 import { $, ask, button, checkbox, colourOf, counted, div, icon, iconButton, key, keyOf, paint, percent, span, toast } from "./widgets.js";
 
 const GOOD_HINT = "Call the class of good parts “good”, and the model will give pass or fail.";

@@ -2,6 +2,7 @@
 //
 // A section is { title, hint, names }, and perhaps `accepts`, which offers to accept all its proposals.
 
+import { address } from "./api.js";
 import { labelsOf, marksOf, memo, state } from "./state.js";
 
 const MISTAKES = {
@@ -96,3 +97,6 @@ export function mapFor(name) {
   const involved = [...((held[name] ?? proposed[name])?.labels ?? []), ...labelsOf(name)];
   return involved.find((label) => label !== good && classes.includes(label)) ?? (inspects ? "" : null);
 }
+
+export const showsMaps = () => state.showMaps && view() === "mistakes";
+export const mapAddress = (name, label) => address("map", { name, label, model: [state.results.trained, state.results.position].join() });

@@ -2,23 +2,14 @@
 
 import { nameClass } from "./classes.js";
 import { done, redo, undo, undone } from "./editing.js";
-import { showKeys } from "./keys.js";
-import { canTrain, isBusy, redraw, state, tally } from "./state.js";
+import { showKeys } from "./help.js";
+import { STEPS, goTo } from "./navigation.js";
+import { canTrain, isBusy, state, tally } from "./state.js";
 import { command } from "./sync.js";
 import { $, button, counted, div, icon, iconButton, key, paint, primary, span, toast } from "./widgets.js";
 
-const STEPS = { label: "Label", review: "Train", decide: "Decide", save: "Save" };
 // So many images of each class let a first model be measured.
 const FEW = 3;
-
-export function goTo(step, tab) {
-  if (tab) state.tabs[step] = tab;
-  history.replaceState(null, "", `#${step}`);
-  $("#scroller").scrollTop = 0;
-  redraw({ step, selected: new Set(), cursor: null });
-}
-
-export const firstStep = () => (Object.hasOwn(STEPS, location.hash.slice(1)) ? location.hash.slice(1) : "label");
 
 export const canDetect = () => tally().boxed + tally().masked > 0;
 

@@ -4,13 +4,10 @@ import { address } from "./api.js";
 import { cursorPlace, moveCursor, openNames, select, selectRange, selectSection } from "./choosing.js";
 import { accept } from "./labelling.js";
 import { load } from "./loader.js";
-import { mapFor, shown, view } from "./sections.js";
+import { mapAddress, mapFor, shown, showsMaps, view } from "./sections.js";
 import { answerFor, boxesOf, labelsOf, memo, proposalFor, state } from "./state.js";
 import { openViewer } from "./viewer.js";
 import { button, chip, counted, div, icon, iconButton, paint, percent, span } from "./widgets.js";
-
-export const showsMaps = () => state.showMaps && view() === "mistakes";
-export const mapAddress = (name, label) => address("map", { name, label, model: [state.results.trained, state.results.position].join() });
 
 const rowOf = memo(() => state.revision, () => new Map(state.results.scale.rows.map((name, row) => [name, row])));
 

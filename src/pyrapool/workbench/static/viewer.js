@@ -5,10 +5,9 @@ import { BoxTool } from "./boxes.js";
 import { moveCursor } from "./choosing.js";
 import { onReplay } from "./editing.js";
 import { accept, askForClass, label, setBoxes, unlabel } from "./labelling.js";
-import { mapFor, shown } from "./sections.js";
+import { mapAddress, mapFor, shown, showsMaps } from "./sections.js";
 import { Stage } from "./stage.js";
 import { boxesOf, labelsOf, redraw, state, tally } from "./state.js";
-import { mapAddress, showsMaps } from "./tiles.js";
 import { $, counted, toast } from "./widgets.js";
 
 // A finding that shares this much with a box (intersection over union) is that box.
