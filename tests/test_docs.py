@@ -1,11 +1,11 @@
 import csv
-import json
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 
+from pyrapool import Classifier, load
 from pyrapool.core import limits
 from pyrapool.core.reasons import REASONS
 from pyrapool.data.textures import write_texture_crops
@@ -43,15 +43,25 @@ def test_the_inspection_example(demo_folder, capsys):
     assert float(score) > 0
 
 
-def test_the_walk_through_and_the_onnx_example(demo_folder, pyrapool, capsys):
-    for line in code_of("docs/walkthrough.md", "sh").splitlines():
+def test_the_walk_through(demo_folder, pyrapool):
+    lines = code_of("docs/walkthrough.md", "sh").splitlines()[:-1]  # The export has its own test.
+    for line in lines:
         status, _, messages = pyrapool(*shlex.split(line)[1:])
         assert status == 0, messages
     assert len(list(Path("sorted").glob("*/*.png"))) == 6
-    expected = json.loads(Path("parts.test.json").read_text())
-    _, likeliest = max(zip(expected["probabilities"], expected["classes"], strict=True))
-    verdict = ("pass", "fail", "review")[expected["verdict"]]
-    assert printed_by("docs/deployment.md", capsys) == [f"{verdict} {likeliest}"]
+
+
+# To trace an inspector takes most of a minute.
+@pytest.mark.parametrize("kind", ["network", pytest.param("inspector", marks=pytest.mark.slow)])
+def test_the_onnx_example(kind, request, stripes, pyrapool, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    if kind == "network":
+        Classifier("mspyrpool", epochs=1).fit(*stripes(3)).save("parts.pyra")
+    else:
+        request.getfixturevalue("plate_inspector").save("parts.pyra")
+    assert pyrapool("export", "parts.pyra", "-o", "parts.onnx")[0] == 0
+    (expected,) = load("parts.pyra").classify(["parts.test.png"])
+    assert printed_by("docs/deployment.md", capsys) == [expected.verdict or expected.labels[0]]
 
 
 LIMIT_ROWS = {
