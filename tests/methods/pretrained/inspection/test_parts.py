@@ -31,7 +31,13 @@ def test_the_part_is_found_at_any_place_and_angle(plate_inspector, belt, x, y, d
         for place in [(150, 130, 0), (x, y, degrees)]
     )
     assert torch.dist(turned.placement.pose[:2], torch.tensor([x, y])) < 4
-    assert np.abs(turned.pixels - level.pixels).mean() < 0.03
+    # Degrees turn counterclockwise and a pose clockwise, so the two cancel.
+    error = float(turned.placement.pose[2] - level.placement.pose[2]) + np.radians(degrees)
+    assert abs(np.angle(np.exp(1j * error), deg=True)) < 2
+    difference, reversed_difference = (
+        np.abs(each - level.pixels).mean() for each in (turned.pixels, turned.pixels[::-1, ::-1])
+    )
+    assert difference < reversed_difference / 2
 
 
 def test_good_parts_pass_wherever_they_lie_and_whatever_is_on_the_belt(plate_inspector, belt):
