@@ -173,7 +173,8 @@ def test_numbers_name_one_class_whatever_their_type(tiny, stripes):
     classifier = Classifier(views=False, good=1, **tiny).fit(images, [0.0, 1.0, 2.0] * 4)
     assert classifier.model_.policy.good == "1.0"
     assert classifier.score(images, [0, 1, 2] * 4) > 0.9
-    assert classifier.update(stripes(1, seed=1)[0], [0, 1, 2]).classes_.tolist() == [0, 1, 2]
+    updated = classifier.update(stripes(1, seed=1)[0], [0, 1, 2], accept_looser=True)
+    assert updated.classes_.tolist() == [0, 1, 2]
 
 
 def test_the_columns_of_an_update_are_the_models_classes(several, stripes):

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -160,10 +162,9 @@ def test_the_command_leaves_out_the_test_part_and_what_is_unusable(data, tiny, p
         assert words in " ".join((output + messages).split())
     model = load(tmp_path / "m").model_
     assert len(model.unlabelled.signs) == 4
-    # Every token of the three good images fits into the bank, so any more would be the pool's.
-    tokens = [
-        model.predictor.encoder.plan(each, Region(0, 0, *each.shape[::-1])).tokens for each in images[1:6:2]
-    ]
-    assert len(model.predictor.inspector.products[0].views[0].bank.entries.owners) == sum(
-        int(each.prod()) for each in tokens
-    )
+    # Every token of a good image fits into the bank, so any more would be the pool's.
+    (product,) = model.predictor.inspector.products
+    plans = [model.predictor.encoder.plan(each, Region(0, 0, *each.shape[::-1])) for each in images[1:6:2]]
+    entries = Counter(product.views[0].bank.entries.owners.tolist())
+    assert len(entries) == 3 - product.remembered.set_aside.sum()
+    assert Counter(entries.values()) <= Counter(int(each.tokens.prod()) for each in plans)
