@@ -71,7 +71,7 @@ def read_dataset(
         adding: the samples are for an existing model, whose class `good` is. Any one class is then enough,
             and loose images are good parts only if their folder is so named.
         detect: make a sample of each whole image, with its `objects`, as `detection_samples` does.
-        no_good: with `detect`, take no class for that of good parts.
+        no_good: take no class for that of good parts.
         notice: hears of everything that is left out or looks like a slip.
 
     Raises:
@@ -91,7 +91,7 @@ def read_dataset(
         if images is not None and not layout.lists_images:
             notice(f"--images is not used: {path} holds its own images.")
         folder = None if images is None else Path(images)
-        request = Request(chosen, notice, boxes or detect, folder, column, good, label_from, adding)
+        request = Request(chosen, notice, boxes or detect, folder, column, good, label_from, adding, no_good)
         listing = layout.read(request)
 
     limits.check_sample_count(len(listing.images), path)

@@ -57,6 +57,7 @@ class Request:
     good: str | None = None
     label_from: str | None = None
     adding: bool = False
+    no_good: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """The label table that the workbench keeps, given by its own path or by its folder's."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pyrapool.data.layouts import tables
 from pyrapool.data.layouts.layout import Layout, Listing, Request, is_held_out
+from pyrapool.data.messages import examples
+from pyrapool.data.names import is_good
 from pyrapool.data.walking import is_file
 
 
@@ -27,9 +30,35 @@ def _read(layout: Layout, path: Path, table: Path, request: Request) -> Listing:
         return replace(listing, unit="object")
     rows = [(row, any(a.region for a in row.annotations)) for row in listing.images]
     labelled = {row.source for row, is_box in rows if not is_box}
-    return replace(
+    listing = replace(
         listing,
         unit="image",
         images=[row for row, is_box in rows if not is_box or row.source not in labelled],
         outlines=[row for row, is_box in rows if is_box and row.source in labelled],
     )
+    return listing if listing.multilabel or request.no_good else _one_defect_each(listing, request)
+
+
+def _one_defect_each(listing: Listing, request: Request) -> Listing:
+    """A multi-label task gives no verdict. So beside good parts, an image takes the rarest of its defects."""
+    shown: dict[object, set[str]] = {}
+    for row in listing.images:
+        shown.setdefault(row.source, set()).update(each.label for each in row.annotations)
+    counts = Counter(label for labels in shown.values() for label in labels)
+    good = {label for label in counts if is_good(label, request.good)}
+    rarest = {
+        source: min(sorted(labels), key=counts.__getitem__)
+        for source, labels in shown.items()
+        if len(labels) > 1 and not labels & good
+    }
+    if not good or not rarest:
+        return listing
+    kept, others = [], []
+    for row in listing.images:
+        is_kept = all(each.label == rarest.get(row.source, each.label) for each in row.annotations)
+        (kept if is_kept else others).append(row)
+    request.notice(
+        "An image with several kinds of defect is learned as the rarest of them, so that the model gives "
+        f"verdicts: {examples(dict.fromkeys(map(str, others)))}."
+    )
+    return replace(listing, images=kept, outlines=[*listing.outlines, *others])
