@@ -4,7 +4,15 @@ import numpy as np
 
 from pyrapool.data.messages import counted
 from pyrapool.inference.model import Model
+from pyrapool.validation.inspection import Inspection
 from pyrapool.validation.thresholds import groups_needed
+
+
+def parts_needed(inspection: Inspection, rate: float, of_defects: bool = False) -> tuple[int, int]:
+    """Returns how many separate parts set a threshold, and how many `rate` takes with those set aside."""
+    rows = inspection.setters(of_defects)
+    aside = int(inspection.set_aside[rows].sum())
+    return len(np.unique(inspection.rate_groups[rows])), groups_needed(rate / (1 + aside))
 
 
 def threshold_caveat(model: Model) -> str | None:
@@ -14,8 +22,8 @@ def threshold_caveat(model: Model) -> str | None:
     inspection, policy = model.inspection, model.policy
     of_defects = policy.missed_defects is not None and bool(inspection.setters(of_defects=False).any())
     rows = inspection.setters(of_defects)
-    count = len(np.unique(inspection.rate_groups[rows]))
     rate = policy.false_rejects if policy.missed_defects is None else policy.missed_defects
+    count, least = parts_needed(inspection, rate, of_defects)
     part, error = ("defective part", "missed defects") if of_defects else ("good part", "false rejects")
     if policy.limits.threshold is None:
         return (
@@ -24,9 +32,9 @@ def threshold_caveat(model: Model) -> str | None:
         )
     errors = inspection.errors(of_defects, policy.limits.threshold)
     aside = int(inspection.set_aside[rows].sum())
-    if errors.mean() <= rate or (count >= groups_needed(rate) and not aside):
+    if errors.mean() <= rate or (count >= least and not aside):
         return None
-    needed = f"takes {groups_needed(rate / (1 + aside)):,} separate {part}s" if rate else "cannot be promised"
+    needed = f"takes {least:,} separate {part}s" if rate else "cannot be promised"
     return (
         f"Expect {errors.mean():.1%} {error}, from {counted(count, part)}"
         + f", of which {aside} stood out" * bool(aside)

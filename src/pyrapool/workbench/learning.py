@@ -1,7 +1,6 @@
 """Training on the label table, as `train` does, and then proposals for the images that have no label."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,24 +9,27 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from pyrapool.classifier import Classifier
-from pyrapool.core.errors import DataError, SettingsError
+from pyrapool.core.errors import DataError
+from pyrapool.core.evidence import Evidence
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.core.settings import as_typed
 from pyrapool.data import Dataset, held_out_part, read_dataset
 from pyrapool.data.messages import counted, examples
 from pyrapool.data.names import is_good
+from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
-from pyrapool.report.assessment import cross_validation, evaluate
+from pyrapool.report.assessment import Assessment, cross_validation, evaluate
 from pyrapool.storage.cache import FeatureCache
 from pyrapool.training.active_learning import most_informative, predict_and_sketch
 from pyrapool.training.unlabelled import MAX_UNLABELLED
 from pyrapool.workbench.folder import Folder
 from pyrapool.workbench.jobs import in_growing_batches
 from pyrapool.workbench.labels import Labels
+from pyrapool.workbench.part import PartSetup
 from pyrapool.workbench.results import Results
+from pyrapool.workbench.ruling import for_any_policy
 from pyrapool.workbench.table import Marks
-from pyrapool.workbench.thresholds import threshold_scale
 
 # How many images the model asks about, and after how many the first proposals are shown.
 ASKED, FIRST_BATCH = 20, 400
@@ -54,7 +56,7 @@ def learn(
     folder: Folder,
     settings: dict[str, Any],
     choices: Choices,
-    policy: dict[str, float],
+    part: PartSetup,
     run: Run,
 ) -> Results:
     """Trains a model on the table, and scores it on the table's test part or else by cross-validation.
@@ -64,7 +66,7 @@ def learn(
         folder: its images.
         settings: those of the default method that differ from their defaults.
         choices: further ones.
-        policy: the threshold that was last chosen, which is kept if the new model can take it.
+        part: its zones and cycle time are used. The rest is for `Results.under`.
         run: whose progress hears of the notices.
     """
     with labels.frozen() as marks:
@@ -74,6 +76,7 @@ def learn(
     can_pool = len(classes) > 1 and not dataset.multilabel and not choices.detect
     pool = _pool(folder, marks, choices.unlabelled, run) if can_pool else []
     settings = settings | choices.model_dump(include={"smallest_defect"}, exclude_none=True)
+    inspecting = _for_an_inspector(part, good is not None, choices.detect, run)
     classifier = Classifier(
         good=good,
         no_good=good is None,
@@ -84,6 +87,7 @@ def learn(
         threads=run.threads,
         device=run.device,
         progress=run.progress,
+        **inspecting,
         **settings,
     ).fit(dataset, unlabelled=pool)
 
@@ -91,19 +95,15 @@ def learn(
     options += ["--good", good] if good and not is_good(good) else []
     options += ["--skip-unreadable"] * (len(classifier.held_out_.rows) < len(dataset.samples))
     options += ["--detect"] * choices.detect + ["--unlabelled", str(folder.root)] * bool(pool)
-    with suppress(SettingsError):
-        model = model.with_policy(**policy)
-    assessment = (
-        evaluate(model, tests, run, True)
-        if tests
-        else cross_validation(model, dataset.samples, classifier.held_out_)
-    )
-    results = Results(model, marks, options, assessment)
-    if results.assessment is None:
-        return results
-    names = [folder.name_of(sample.source) for sample in results.assessment.samples]
-    scale = threshold_scale(results.assessment)
-    return replace(results, names=names, scale=scale, position=scale.first if scale else 0)
+    options += [
+        word for key, value in inspecting.items() for word in (f"--{key.replace('_', '-')}", str(value))
+    ]
+    held_out = classifier.held_out_
+    assessment = _tested(model, tests, run) if tests else cross_validation(model, dataset.samples, held_out)
+    names = [folder.name_of(sample.source) for sample in assessment.samples] if assessment else []
+    aside = np.isin(held_out.entries, np.flatnonzero(model.inspection.set_aside if model.inspection else []))
+    set_aside = [folder.name_of(dataset.samples[row].source) for row in held_out.rows[aside]]
+    return Results(model, model, marks, options, assessment, names=names, set_aside=set_aside)
 
 
 def propose(results: Results, folder: Folder, run: Run) -> Iterator[dict[str, Any]]:
@@ -114,7 +114,11 @@ def propose(results: Results, folder: Folder, run: Run) -> Iterator[dict[str, An
         run = replace(run, cache=FeatureCache(writable=False))  # They would push out the labelled images.
 
     def examine(name: str) -> tuple[Prediction, np.ndarray] | DataError:
-        return predict_and_sketch(model, folder.sample(name), run)
+        result = predict_and_sketch(model, sample := folder.sample(name), run)
+        if isinstance(result, DataError) or (evidence := result[0].evidence) is None:
+            return result
+        evidence = for_any_policy(model, sample, evidence, result[0].findings or (), run)
+        return replace(result[0], evidence=evidence), result[1]
 
     with run.progress.task("Proposing labels", len(names)) as advance:
         for batch in in_growing_batches(len(names), FIRST_BATCH):
@@ -129,11 +133,41 @@ def propose(results: Results, folder: Folder, run: Run) -> Iterator[dict[str, An
             }
 
 
+def _for_an_inspector(part: PartSetup, has_good: bool, detects: bool, run: Run) -> dict[str, Any]:
+    """Gives the zones and the cycle time, as far as they are set and this kind of model takes them."""
+    options: dict[str, Any] = {}
+    has_zones, seconds = part.zones_path.exists(), part.read().cycle_time
+    if has_zones and has_good:
+        options["zones"] = part.zones_path
+    elif has_zones:
+        run.progress.notice("The zones are not used, since there is no class of good parts.")
+    if seconds and has_good and not detects:
+        options["cycle_time"] = seconds
+    elif seconds:
+        run.progress.notice("The cycle time is not kept to: that takes good parts, and no detector.")
+    return options
+
+
+def _tested(model: Model, tests: list[Sample], run: Run) -> Assessment:
+    assessment = evaluate(model, tests, run, True)
+    if (comparison := assessment.comparison) is None:
+        return assessment
+
+    def completed(row: int) -> Evidence:
+        sample, evidence = assessment.samples[row], assessment.evidence[row]
+        return for_any_policy(model, sample, evidence, comparison.listed(row), run)
+
+    return replace(assessment, evidence=list(run.map(completed, range(len(assessment.evidence)))))
+
+
 def _read(labels: Labels, detect: bool, run: Run) -> tuple[Dataset, list[Sample]]:
     """Gives the training part of the table, and the samples of any test part."""
     # The reader's notices say what the page shows anyway, such as which images have no label.
     read = partial(read_dataset, labels.path, good=labels.good, detect=detect, notice=lambda _: None)
     dataset, part = read(), held_out_part(labels.path)
+    several = [image for image in dataset.images if len({each.label for each in image.annotations}) > 1]
+    if not detect and not dataset.multilabel and several:
+        run.progress.notice(f"An image with several defects is learned as one of them: {examples(several)}.")
     used = {sample.source for sample in dataset.samples}
     if unboxed := [image for image in dataset.images if image.source not in used]:
         amount = counted(len(unboxed), "defective image")

@@ -1,19 +1,28 @@
-"""The routes for the model: training it, moving its threshold and saving it."""
+"""The routes for the model: training it, setting it up for a part, and saving it."""
 
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Body, FastAPI
 from fastapi.responses import Response
 
+from pyrapool.core.errors import DataError
+from pyrapool.storage.locking import checksum
+from pyrapool.workbench.inspected import outline_layer
 from pyrapool.workbench.learning import Choices
-from pyrapool.workbench.responses import send_json
+from pyrapool.workbench.part import DrawnZone, Numbers, TypedRule
+from pyrapool.workbench.responses import send, send_json
 from pyrapool.workbench.saving import Saving
 from pyrapool.workbench.session import Session
 
 
 def add_model_routes(app: FastAPI, session: Session) -> None:
     """Adds this module's routes to `app`."""
+    _training_routes(app, session)
+    _part_routes(app, session)
 
+
+def _training_routes(app: FastAPI, session: Session) -> None:
     @app.get("/api/results")
     def results() -> Response:
         return send_json(session.results and session.results.as_json())
@@ -38,3 +47,42 @@ def add_model_routes(app: FastAPI, session: Session) -> None:
     def save(request: Saving) -> Response:
         session.start_saving(request)
         return send_json({})
+
+
+def _part_routes(app: FastAPI, session: Session) -> None:
+    @app.get("/api/part")
+    def part() -> Response:
+        stored = session.part.read()
+        stored.saved = [each for each in stored.saved if checksum(Path(each.path)) == each.checksum]
+        try:
+            zones, problem = [each.model_dump() for each in session.part.zones()], ""
+        except DataError as error:
+            zones, problem = [], str(error)
+        return send_json(stored.model_dump() | {"zones": zones, "problem": problem})
+
+    @app.post("/api/part")
+    def numbers(changes: Numbers) -> Response:
+        with session.changing_part() as setup:
+            setup.store(**changes.model_dump(exclude_unset=True))
+        return send_json({})
+
+    @app.post("/api/zones")
+    def zones(drawn: list[DrawnZone]) -> Response:
+        with session.changing_part() as setup:
+            setup.store_zones(drawn)
+        return send_json({})
+
+    @app.post("/api/rules")
+    def rules(typed: list[TypedRule]) -> Response:
+        with session.changing_part() as setup:
+            setup.store_rules(typed, session.trained().plain)
+        return send_json({})
+
+    @app.post("/api/time")
+    def time() -> Response:
+        session.start_timing()
+        return send_json({})
+
+    @app.get("/api/outline")
+    def outline(name: str) -> Response:
+        return send(outline_layer(session.trained().model, session.folder.sample(name)), "image/png")

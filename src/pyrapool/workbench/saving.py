@@ -16,8 +16,9 @@ from pyrapool.storage.model_file import save_model
 from pyrapool.workbench.labels import ConflictError
 from pyrapool.workbench.results import Results
 
-# No folder can be named, and every system allows these characters.
-FILE_NAME = re.compile(r"\w[\w .-]{0,99}")
+# No folder can be named, and every system allows these characters. Many scripts need more than `\w`.
+FILE_NAME = re.compile(r'\w[^\x00-\x1f\x7f<>:"/\\|?*\ud800-\udfff]*')
+MAX_NAME_BYTES = 200
 
 
 class Saving(BaseModel):
@@ -34,8 +35,8 @@ class Saving(BaseModel):
             OutputError: the name is not a plain file name.
             ConflictError: there is such a file, and it is not to be replaced.
         """
-        if not FILE_NAME.fullmatch(self.name):
-            raise OutputError("Give a name of letters, digits, spaces, dots and hyphens, such as line-3.")
+        if not FILE_NAME.fullmatch(self.name) or len(self.name.encode()) > MAX_NAME_BYTES:
+            raise OutputError("Give a name that is short, and has no slash or other signs, such as line-3.")
         path = home / f"{self.name.removesuffix(f'.{self.kind}')}.{self.kind}"
         if path.is_symlink():
             raise OutputError(f"{path.name} is a link to another file. Give another name.")
@@ -56,7 +57,7 @@ def save(results: Results, path: Path, run: Run) -> None:
         export_model(results.model, path, run, verdict=gives_verdict_in_onnx(results.model))
 
 
-def commands(results: Results, model: Path, table: Path) -> list[tuple[str, str]]:
+def commands(results: Results, model: Path, table: Path, rules: Path) -> list[tuple[str, str]]:
     """Gives what there is to do with the saved `model`, each with its command line."""
     verb = "Inspect" if results.model.gives_verdicts else "Classify"
     policy = [
@@ -66,12 +67,16 @@ def commands(results: Results, model: Path, table: Path) -> list[tuple[str, str]
         and not (name == "false_rejects" and results.model.policy.missed_defects is not None)
         for word in (f"--{name.replace('_', '-')}", f"{value:g}")
     ]
+    scale = results.model.policy.mm_per_pixel
+    sizes = ["--mm-per-pixel", scale] * bool(scale) + ["--rules", rules] * bool(results.model.policy.rules)
     listed: dict[str, list[object]] = {
         f"{verb} a folder of images": ["predict", model, "NEW_IMAGES", "-o", "results.csv"],
         f"{verb} each image that a camera saves": ["watch", model, "CAMERA_FOLDER", "--log", "results.jsonl"],
         "Answer other programs over HTTP": ["serve", model],
         "Train it again without the workbench": ["train", table, "-o", model, *results.options, *policy],
     }
+    if sizes:
+        listed["Then give it the scale and the rules again"] = ["review", model, *sizes]
     if results.model.detects:
         finding = ["detect", model, "NEW_IMAGES", "-o", "findings.csv", "--draw", "drawn"]
         listed = {"Find and measure each defect": finding, **listed}

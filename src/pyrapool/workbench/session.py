@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
@@ -16,7 +16,10 @@ from pyrapool.core.sample import Planes
 from pyrapool.data.layouts.tables import WORKBENCH_TABLE
 from pyrapool.data.messages import counted, examples
 from pyrapool.data.planes import ALL_PLANES
+from pyrapool.inference.cycle_time import cycle_times
 from pyrapool.storage.atomic import make_folder
+from pyrapool.storage.locking import checksum
+from pyrapool.training.pacing import TIMED_IMAGES
 from pyrapool.workbench import saving
 from pyrapool.workbench.folder import Folder
 from pyrapool.workbench.importing import Existing
@@ -24,6 +27,7 @@ from pyrapool.workbench.jobs import Job
 from pyrapool.workbench.labels import ConflictError, Edit, Labels
 from pyrapool.workbench.learning import Choices, learn, propose
 from pyrapool.workbench.lookalikes import find_lookalikes
+from pyrapool.workbench.part import PartSetup, SavedModel
 from pyrapool.workbench.pictures import Pictures
 from pyrapool.workbench.results import Results
 from pyrapool.workbench.table import Table
@@ -61,7 +65,7 @@ class Session:
     ) -> None:
         self.run, self._settings, self._lock = run, settings or {}, RLock()
         # A page that outlives its server must not take the next one's version numbers for this one's.
-        self._id, self._versions = secrets.token_hex(4), {"images": 0, "groups": 0, "results": 0}
+        self._id, self._versions = secrets.token_hex(4), {"images": 0, "groups": 0, "results": 0, "part": 0}
         self.notices: list[str] = []
         self.groups: list[list[str]] = []
         self.results: Results | None = None
@@ -69,9 +73,10 @@ class Session:
         self.grouping: Job | None = None
         self.prefetching: Job | None = None
         self._prefetched: set[str] = set()
-        self._policy: dict[str, float] = {}
+        self._revising = RLock()
         self._saved: dict[str, Any] = {}
         self._good_at_training: str | None = None
+        self._part_at_training: object = None
 
         data = data.parent if data.name == WORKBENCH_TABLE else data
         is_resumed = data.is_dir() and ((home or data) / WORKBENCH_TABLE).exists()
@@ -88,6 +93,7 @@ class Session:
             raise OutputError(f"{error} Name one for the labels and models with --output FOLDER.") from None
         first = existing.as_table(self.folder, self._notice) if existing else Table()
         self.labels = Labels(self.home, self.folder, first, self._notice)
+        self.part = PartSetup(self.home, self.folder)
         self._imported = existing.layout if existing and first.marks else ""
         if self._imported and self.labels.is_written:
             self._notice(f"The labels are those of {self.labels.path}, and not of {data}.")
@@ -108,6 +114,7 @@ class Session:
             "imported": "" if self.labels.is_written else self._imported,
             "changed": len(changed),
             "good_changed": results is not None and self.labels.good != self._good_at_training,
+            "part_changed": results is not None and self.part.for_training() != self._part_at_training,
             "saved": {kind: saved for kind, (model, saved) in self._saved.items() if self._is_current(model)},
         }
 
@@ -150,27 +157,51 @@ class Session:
         """Starts to train and then to propose. The earlier model stays until the new one is ready."""
 
         def work(run: Run) -> None:
-            good = self.labels.good
-            results = learn(self.labels, self.folder, self._settings, choices, self._policy, run)
+            good, part = self.labels.good, self.part.for_training()
+            results = learn(self.labels, self.folder, self._settings, choices, self.part, run)
             run.check_cancelled()
             assert isinstance(run.progress, Job)
-            self._good_at_training = good
-            self._publish(replace(results, notes=run.progress.notes))
+            self._good_at_training, self._part_at_training = good, part
+            with self._revising:  # The threshold and the rules may have been changed meanwhile.
+                self._publish(replace(results, notes=run.progress.notes).under(self.part))
             for proposals in propose(results, self.folder, run):
-                with self._lock:  # The threshold may have been moved meanwhile.
+                with self._revising:
                     self._publish(replace(self.trained(), **proposals))
 
         self._start("train", work)
 
     def move_threshold(self, position: int, policy: dict[str, float]) -> None:
         """Gives the model the threshold at this place of its scale, which the sender saw as `policy`."""
-        with self._lock:
+        with self._revising:
             results = self.trained()
             offered = dict(enumerate(results.scale.positions)) if results.scale else {}
             if position not in offered or offered[position].policy != policy:
                 raise ConflictError("The model has just been trained again. Choose its threshold anew.")
-            self._policy = policy
-            self._publish(replace(results.with_policy(policy), position=position))
+            self.part.store(threshold={} if results.scale and position == results.scale.first else policy)
+            self._publish(results.at(position))
+
+    @contextmanager
+    def changing_part(self) -> Iterator[PartSetup]:
+        """Yields the part's setup. What is stored in it within the block then holds for the model."""
+        with self._revising:
+            yield self.part
+            self._versions["part"] += 1
+            if self.results:
+                self._publish(self.results.under(self.part))
+
+    def start_timing(self) -> None:
+        """Starts to measure the model's cycle time on a few of its images, good ones if there are any."""
+        results = self.trained()
+        names = [name for name in results.marks if name in self.folder.files]
+        names.sort(key=lambda name: results.marks[name][0].label != results.model.policy.good)
+
+        def work(run: Run) -> None:
+            with run.progress.task("Measuring the cycle time", None):
+                times = cycle_times(results.model, run, list(map(self.folder.sample, names[:TIMED_IMAGES])))
+            with self._revising:
+                self._publish(replace(self.trained(), cycle=times))
+
+        self._start("time", work)
 
     def start_saving(self, request: saving.Saving) -> None:
         """Starts to write the model, with its present threshold."""
@@ -178,10 +209,15 @@ class Session:
 
         def work(run: Run) -> None:
             saving.save(results, path, replace(run, device="cpu"))
-            commands = saving.commands(results, path, self.labels.path) if request.kind == "pyra" else []
-            self._saved = self._saved | {
-                request.kind: (results.model, {"path": str(path), "commands": commands})
-            }
+            commands = saving.commands(results, path, self.labels.path, self.part.rules_path)
+            facts = {"checksum": checksum(path), "contents": results.contents(), "commands": commands}
+            saved = SavedModel.model_validate({"path": str(path), **facts})
+            self._saved = self._saved | {request.kind: (results.model, saved.model_dump())}
+            if request.kind == "pyra":
+                with self._revising:
+                    earlier = [each for each in self.part.read().saved if each.path != saved.path]
+                    self.part.store(saved=[saved, *earlier])
+                self._versions["part"] += 1
 
         self._start("save", work)
 

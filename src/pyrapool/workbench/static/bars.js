@@ -5,7 +5,7 @@ import { nameClass } from "./classes.js";
 import { unlabel } from "./labelling.js";
 import { goTo } from "./navigation.js";
 import { shown, view } from "./sections.js";
-import { isBusy, proposalFor, redraw, revise, state } from "./state.js";
+import { JOBS, isBusy, proposalFor, redraw, revise, state } from "./state.js";
 import { $, button, checkbox, div, iconButton, key, paint, primary, segments, span } from "./widgets.js";
 
 const EMPTY = {
@@ -16,7 +16,6 @@ const EMPTY = {
 };
 
 function emptyText() {
-  if (view() === "mistakes" && state.results.detects) return "No image has a wrong label or verdict. Missed and false boxes are counted above.";
   if (view() === "mistakes" && !Object.keys(state.results.held).length) return "No image could be held out, so its mistakes are not known.";
   return EMPTY[view()] ?? "";
 }
@@ -29,7 +28,7 @@ function paintMessages() {
   const { problem, job, grouping, notices, imported } = state.status;
   const hide = (id) => () => { state.dismissed.add(id); redraw(); };
   const isShown = (text) => text && !state.dismissed.has(text), jobId = job && `job ${job.id}`;
-  const failed = job?.error && isShown(jobId) && `${job.kind === "train" ? "Training" : "Saving"} failed. ${job.error}`;
+  const failed = job?.error && isShown(jobId) && `${JOBS[job.kind]} failed. ${job.error}`;
   paint($("#alarms"), [state.unreachable, problem, state.failure, failed, jobId], () => [
     state.unreachable && banner("alarm", state.unreachable),
     problem && banner("alarm", `No label can be saved until the table is mended. ${problem}`),
@@ -60,6 +59,7 @@ function paintToolbar() {
     segments(tabs(), view(), (tab) => goTo(state.step, tab)),
     view() === "alike" && checkbox("Hide labelled", state.hideLabelled, (hideLabelled) => redraw({ hideLabelled })),
     view() === "mistakes" && checkbox("Heat maps", state.showMaps, (showMaps) => redraw({ showMaps })),
+    view() === "mistakes" && state.showMaps && span("heat-key quiet", "faint", make("i"), "strong"),
     isGrouping && span("working quiet"),
     view() === "alike" && state.newGroups && primary("Show the new groups", showGroups, { className: "button primary small" }),
     make("label", { className: "option size" }, "Size", make("input", { type: "range", min: 72, max: 312, step: 20, value: state.tileSize, oninput: resize })),

@@ -1,8 +1,11 @@
 // The threshold over the held-out scores. Each of its positions is one that the model file can store.
 
+import { ruleOnAside, stillAside } from "./aside.js";
+import { goTo } from "./navigation.js";
+import { rulesSheet } from "./rules.js";
 import { redraw, state } from "./state.js";
 import { command } from "./sync.js";
-import { $, button, div, figure, paint, percent, span, svg } from "./widgets.js";
+import { $, button, counted, div, figure, paint, percent, segments, span, svg } from "./widgets.js";
 
 const WORDS = {
   verdict: { title: "Pass or fail", lanes: ["Good parts", "Defective parts"], sides: ["pass", "fail"], ends: ["Fewer missed defects", "Fewer false rejects"], axis: "defect score" },
@@ -20,10 +23,17 @@ async function commit() {
   if (position === state.position) redraw({ isSliding: false, position: state.results.position });
 }
 
-function inWords({ false_rejects: rejects, missed_defects: missed, review_below: level }) {
-  if (level !== undefined) return level ? `Labels under ${percent(level)} confidence, and unknown images, go to review.` : "No label goes to review.";
-  const share = `${Number((100 * (rejects ?? missed)).toFixed(1))}%`;
-  return rejects === undefined ? `Set for ${share} missed defects.` : `Set for ${share} false rejects.`;
+// What the slider's end leaves undone, and what would take it further.
+function limits() {
+  const { scale: { kind, positions, lacking } } = state.results, aside = stillAside().length;
+  if (kind !== "verdict") return [];
+  const isLast = state.position === positions.length - 1;
+  const more = lacking.slice(0, 3).map(([rate, count]) => `${count.toLocaleString("en")} for ${percent(rate)}`).join(", ");
+  return [
+    isLast && make("p", { className: "quiet" }, "It goes no further, or faint defects would pass."),
+    more && make("p", { className: "quiet" }, `Fewer false rejects take more good parts: another ${more}.`),
+    aside > 0 && button(`Rule on ${counted(aside, "part")} set aside…`, ruleOnAside, { className: "button small" }),
+  ];
 }
 
 // Gives the function from a score to its x. A few very high defect scores must not squeeze the rest together.
@@ -35,10 +45,13 @@ function axis({ kind, scores, positions }, width) {
 
 function chart(width) {
   const { scale } = state.results, { at, verdicts } = scale.positions[state.position], words = WORDS[scale.kind];
-  const x = axis(scale, width), line = x(at), height = TOP + 2 * LANE, dots = { right: "", wrong: "" };
+  const x = axis(scale, width), line = x(at), height = TOP + 2 * LANE, dots = { right: "", wrong: "", aside: "" };
+  const aside = new Set(state.results.set_aside);
   scale.scores.forEach((score, row) => {
     const scatter = (row * 0.618034) % 1, y = TOP + LANE * !scale.is_fine[row] + 22 + scatter * (LANE - 30);
-    dots[scale.is_fine[row] === (verdicts[row] !== "0") ? "wrong" : "right"] += `M${x(score).toFixed(1)} ${y.toFixed(1)}h0`;
+    const dot = `M${x(score).toFixed(1)} ${y.toFixed(1)}h0`;
+    dots[scale.is_fine[row] === (verdicts[row] !== "0") ? "wrong" : "right"] += dot;
+    if (aside.has(scale.rows[row])) dots.aside += dot;
   });
   return svg("svg", { width, height, role: "img", "aria-label": `Held-out images by ${words.axis}` },
     svg("rect", { class: words.sides[0], y: TOP, width: line, height: 2 * LANE }),
@@ -70,8 +83,8 @@ function step(event) {
   commit();
 }
 
-export function decidePanel() {
-  const { scale, warning, detects } = state.results;
+function thresholdSheet() {
+  const { scale, detects, tested, set_aside: aside } = state.results;
   const why = detects ? "Any finding fails a part. The detector has chosen its minimum confidence on held-out images."
     : "Too few images could be held out to set one. Label more, and train again.";
   if (!scale) return div("blank", make("h2", {}, "No threshold to move"), make("p", { className: "quiet" }, why));
@@ -79,21 +92,25 @@ export function decidePanel() {
   const slider = make("input", { id: "threshold", type: "range", step: "any", ariaLabel: "Threshold", oninput, onpointerup: commit, onchange: commit, onkeydown: step });
   const reset = button("Reset", () => { slide(scale.first); commit(); }, { id: "reset", className: "button small" });
   return div("sheet",
-    div("sheet-head", make("h2", {}, words.title), span("quiet", `Each dot is a held-out image, placed by its ${words.axis}. Red ones are errors.`), reset),
+    div("sheet-head", make("h2", {}, words.title), span("quiet", `Each dot is a ${tested ? "test" : "held-out"} image, placed by its ${words.axis}. Red ones are errors${aside.length && !tested ? ", and rings were set aside" : ""}.`), reset),
     div("decision",
       div("scale", make("div", { id: "chart", onpointerdown: drag, onpointermove: drag, onpointerup: commit, onpointercancel: commit }), slider, div("ends quiet", ...words.ends.map((end) => span("", end)))),
       make("div", { id: "errors" })),
-    warning && make("p", { className: "warning" }, warning));
+    make("p", { id: "caveats", className: "warning" }));
+}
+
+export function decidePanel() {
+  const tabs = state.results.gives_verdicts && segments([["decide", "Threshold"], ["rules", "Rules"]], state.tabs.decide, (tab) => goTo("decide", tab));
+  return [tabs, tabs && state.tabs.decide === "rules" ? rulesSheet() : thresholdSheet()];
 }
 
 // Follows the slider without building it anew, which would end the drag.
 export function paintThreshold() {
   if (!$("#chart")) return;
-  const { scale, caveat } = state.results, { at, figures, policy } = scale.positions[state.position], width = $("#chart").clientWidth;
-  Object.assign($("#threshold"), { min: MARGIN, max: width - MARGIN, value: axis(scale, width)(at), ariaValueText: inWords(policy) });
+  const { scale, warning, unapplied, chosen_on_test: chosenOnTest } = state.results, { at, figures, words } = scale.positions[state.position], width = $("#chart").clientWidth;
+  Object.assign($("#threshold"), { min: MARGIN, max: width - MARGIN, value: axis(scale, width)(at), ariaValueText: words });
   $("#reset").disabled = state.position === scale.first;
-  paint($("#chart"), [state.position, width], () => chart(width));
-  const isLast = scale.kind === "verdict" && state.position === scale.positions.length - 1;
-  const text = caveat ?? inWords(policy) + (isLast ? " It goes no higher than the worst good part, or fainter defects would pass." : "");
-  paint($("#errors"), [state.position, text], () => [div("figures", ...figures.map(figure)), make("p", { className: "quiet" }, text)]);
+  paint($("#chart"), [state.revision, state.position, width], () => chart(width));
+  paint($("#errors"), [state.revision, state.position], () => [div("figures", ...figures.map(figure)), make("p", {}, words), ...limits()]);
+  $("#caveats").textContent = [warning, chosenOnTest, ...unapplied].filter(Boolean).join(" ");
 }

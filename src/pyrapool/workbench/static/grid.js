@@ -13,7 +13,7 @@ let elements = new Map(), cursor = -1, layout = { columns: 1, side: 0, pitch: 0,
 
 function arrange() {
   // Maps need more room, but a phone still gets two columns.
-  const wanted = Math.min(state.tileSize * (view() === "mistakes" ? 1.4 : 1), grid.clientWidth / (state.tileSize > 200 ? 1 : 2.2));
+  const wanted = Math.min(state.tileSize * (["mistakes", "part"].includes(view()) ? 1.4 : 1), grid.clientWidth / (state.tileSize > 200 ? 1 : 2.2));
   const columns = Math.max(1, Math.round((grid.clientWidth + GAP) / (wanted + GAP)));
   const side = Math.floor((grid.clientWidth - GAP * (columns - 1)) / columns), pitch = side + CAPTION + GAP, tops = [0];
   for (const { names } of shown().sections) tops.push(tops.at(-1) + HEADING + Math.ceil(names.length / columns) * pitch);

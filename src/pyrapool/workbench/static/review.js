@@ -30,11 +30,14 @@ export function noModel() {
 }
 
 export function reviewPanel() {
-  const { summary, headlines, warning, notes, tested } = state.results;
+  const { summary, headlines, warning, notes, tested, unapplied, chosen_on_test: chosenOnTest, gives_verdicts: givesVerdicts } = state.results;
+  const noVerdict = !givesVerdicts && (state.good ? "It gives no pass or fail, which takes some good parts, and a class on every labelled image."
+    : "It gives no pass or fail, since no class is that of good parts. A class's menu can say which is.");
   const heading = [make("h2", {}, summary), span("quiet", tested ? "Measured on the test part" : "Measured on held-out images"), optionsButton()];
   return div("sheet",
     div("sheet-head", ...heading),
     headlines.length > 0 && div("figures", ...headlines.map(figure)),
-    warning && make("p", { className: "warning" }, warning),
+    ...[warning, chosenOnTest, ...unapplied].map((text) => text && make("p", { className: "warning" }, text)),
+    noVerdict && make("p", { className: state.good ? "warning" : "quiet" }, noVerdict),
     notes.length > 0 && make("details", {}, make("summary", {}, `${counted(notes.length, "note")} from training`), ...notes.map((note) => make("p", {}, note))));
 }

@@ -8,10 +8,27 @@ import { labelsOf, marksOf, memo, state } from "./state.js";
 const MISTAKES = {
   escapes: ["Missed defects", "These would pass. Label more like them."],
   rejects: ["False rejects", "Good parts that would not pass. Check them, and label more like them."],
-  suspects: ["Labels to check", "The model is sure of another class, and is seldom wrong on this one."],
+  missed: ["A marked defect was not found", "Or its place or class was wrong. Mark more like it."],
+  spurious: ["A finding matches no mark", "If it is real, mark it."],
+  suspects: ["Labels to check", "The model finds this label unlikely, and is seldom wrong on others that have it."],
   confusions: ["Wrong class", "Label more of these classes, or merge those that are one."],
 };
-const NEAREST = 12;
+const RULED = {
+  excused: ["Flipped: these pass by the rules", "Without them, they would not."],
+  resized: ["Flipped: these go to review", "Sizes hold only for images as large as those of training."],
+  over: ["Too large or too many for the rules", "These would flip next."],
+  found: ["Other parts with findings", "They do not pass."],
+};
+const UNNAMED = {
+  unknown: ["Unlike what you have labelled", "Perhaps another product, or a bad photograph."],
+  stopped: ["Stopped, but of no known class", "Perhaps a new kind of defect, or of good part."],
+  found: ["Several kinds found", "Open each to check its findings."],
+  clean: ["Nothing found", "These would pass."],
+};
+// The model counts as sure of a label from this confidence on.
+const NEAREST = 12, SURE = 0.9;
+
+const headed = (groups, words) => Object.entries(groups).map(([kind, names]) => ({ title: words[kind][0], hint: words[kind][1], names }));
 
 function lookalikes() {
   const grouped = new Set(state.groups.flat()), isGrouping = state.status.grouping?.state === "running" || state.newGroups;
@@ -30,16 +47,35 @@ function byClass() {
 
 function proposals() {
   const all = Object.entries(state.results.proposals).sort(([, a], [, b]) => b.confidence - a.confidence);
-  const strange = [], members = new Map(state.results.classes.map((label) => [label, []]));
-  for (const [name, { labels, unknown }] of all) {
+  const unnamed = { unknown: [], stopped: [], found: [], clean: [] }, members = new Map(state.results.classes.map((label) => [label, []]));
+  for (const [name, { labels, unknown, verdict }] of all) {
+    const kind = unknown ? "unknown" : state.results.rules?.lengths[name] ? "found" : verdict === "pass" ? "clean" : "stopped";
     const title = labels && !unknown ? labels.join(" + ") || "no class" : null;
     if (title !== null && !members.has(title)) members.set(title, []);
-    (members.get(title) ?? strange).push(name);
+    (members.get(title) ?? unnamed[kind]).push(name);
   }
   return [
-    { title: "Unlike what you have labelled", hint: "Perhaps a new kind of defect.", names: strange },
+    ...headed(unnamed, UNNAMED),
     ...[...members].map(([title, names]) => ({ title: `Proposed: ${title}`, hint: "The least sure come last.", names, accepts: true })),
   ];
+}
+
+function questions() {
+  const isSure = (name) => {
+    const { labels, unknown, confidence } = state.results.proposals[name];
+    return Boolean(labels) && !unknown && confidence >= SURE;
+  };
+  return [
+    { title: "Most worth a label", hint: "It is unsure of these, and they differ from each other.", names: state.results.asked.filter((name) => !isSure(name)) },
+    { title: "Spot checks", hint: "It is sure of these. They differ from each other.", names: state.results.asked.filter(isSure) },
+  ];
+}
+
+function outlines() {
+  const { products, good } = state.results, isFound = products.some((words) => words.startsWith("a part"));
+  const title = isFound ? "Each good part, as the model sees it" : "The whole of each image is inspected";
+  const hint = isFound ? "Green is what it inspects, and blue are zones. Unlabel an image whose outline is wrong." : "No part is told from a background, so zones stay where they are drawn.";
+  return products.length ? [{ title, hint, names: state.names.filter((name) => labelsOf(name).includes(good)) }] : [];
 }
 
 function decisions() {
@@ -58,10 +94,13 @@ function decisions() {
   const flipped = (to) => (row) => stops(row) === to && stops(row, was) !== to;
   const more = (test) => nearestFirst.some((row) => shown.has(row) && test(row)) ? "Besides those above." : "";
   const slips = (row) => !isFine[row] && !stops(row), wastes = (row) => isFine[row] && stops(row);
+  const aside = new Set(state.results.set_aside);
+  rows.forEach((name, row) => aside.has(name) && shown.add(row));
   return [
     section(`Flipped: these ${stop}`, "Since you moved the threshold.", flipped(true)),
     section(`Flipped: these ${pass}`, "Since you moved the threshold.", flipped(false)),
     section(slipped, more(slips), slips),
+    { title: "Good parts that were set aside", hint: "No other good part is like them, so they fail at any threshold.", names: [...aside] },
     section(wasted, more(wastes), wastes),
     section("Nearest the threshold", "These would flip next.", () => true, NEAREST),
   ];
@@ -70,10 +109,12 @@ function decisions() {
 const VIEWS = {
   alike: lookalikes,
   classes: byClass,
-  asked: () => [{ title: "Most worth a label", hint: "Those that it is least sure of, and that differ from each other.", names: state.results.asked }],
+  asked: questions,
   proposals,
-  mistakes: () => Object.entries(state.results.mistakes).map(([kind, names]) => ({ title: MISTAKES[kind][0], hint: MISTAKES[kind][1], names })),
+  mistakes: () => headed(state.results.mistakes, MISTAKES),
+  part: outlines,
   decide: () => (state.results.scale ? decisions() : []),
+  rules: () => headed(state.results.rules?.flips ?? {}, RULED),
   save: () => [],
 };
 

@@ -4,10 +4,10 @@
 
 export const state = {
   // The server's.
-  status: null, folder: "", table: "", names: [], groups: [], results: null,
+  status: null, folder: "", table: "", names: [], groups: [], results: null, part: null,
   marks: new Map(), setup: { classes: [], good: null, several: false }, good: null,
   // This tab's.
-  step: "label", tabs: { label: "alike", review: "asked" }, hideLabelled: false, showMaps: true, tileSize: 132,
+  step: "label", tabs: { label: "alike", review: "asked", decide: "decide" }, hideLabelled: false, showMaps: true, tileSize: 132,
   selected: new Set(), cursor: null, newGroups: null, position: 0, isSliding: false, smallestDefect: null, detect: null, unlabelled: null,
   dismissed: new Set(), unsaved: 0, failure: "", unreachable: "",
   // Grows whenever `marks`, `setup`, `names`, `groups` or `results` change.
@@ -76,6 +76,8 @@ export function proposalFor(name) {
   const labels = state.marks.has(name) ? null : state.results?.proposals[name]?.labels;
   return labels?.every((label) => state.setup.classes.includes(label)) ? labels : null;
 }
+
+export const JOBS = { train: "Training", save: "Saving", time: "Timing" };
 
 export const isBusy = () => !state.unreachable && state.status.job?.state === "running";
 

@@ -4,7 +4,7 @@ import { nameClass } from "./classes.js";
 import { done, redo, undo, undone } from "./editing.js";
 import { showKeys } from "./help.js";
 import { STEPS, goTo } from "./navigation.js";
-import { canTrain, isBusy, state, tally } from "./state.js";
+import { JOBS, canTrain, isBusy, state, tally } from "./state.js";
 import { command } from "./sync.js";
 import { $, button, counted, div, icon, iconButton, key, paint, primary, span, toast } from "./widgets.js";
 
@@ -18,7 +18,7 @@ export const detects = () => canDetect() && (state.detect ?? 2 * tally().boxed >
 
 export function train() {
   if (!canTrain()) return toast("Label some good parts first, or images of two classes.");
-  goTo("review");
+  if (state.step !== "part") goTo("review");
   command("train", { smallest_defect: state.smallestDefect, detect: detects(), unlabelled: state.unlabelled });
 }
 
@@ -27,8 +27,11 @@ const onTo = (step, text, kind = primary) => kind([text, icon("next")], () => go
 
 // The next step as [heading, explanation, ...buttons].
 function advice() {
-  const { counts, labelled } = tally(), { step, results, status: { changed, good_changed: goodChanged, saved } } = state;
+  const { counts, labelled } = tally(), { step, results, status: { changed, good_changed: goodChanged, part_changed: partChanged, saved } } = state;
   const scarce = [...counts].filter(([, count]) => count < FEW).map(([name]) => name);
+  if (step !== "label" && !results && state.part.saved.length && canTrain()) {
+    return ["A model was saved earlier", "It is under Save. Train again to go on with it: your threshold, rules and zones are kept.", trainButton()];
+  }
   if (step !== "label" && !results) {
     return canTrain() ? ["There is no model yet", `It will learn from your ${counted(labelled, "labelled image")}.`, trainButton()]
       : ["Label some images first", "A model needs good parts, or two classes.", onTo("label", "Label")];
@@ -46,13 +49,19 @@ function advice() {
   }
   if (changed) return [`${counted(changed, "image")} labelled or changed since training`, "Train again for the model to learn from them.", trainButton()];
   if (goodChanged) return ["The class of good parts has changed since training", "Train again for the verdicts to follow it.", trainButton()];
+  if (partChanged) return ["The zones or the cycle time have changed since training", "Train again for the model to follow them.", trainButton()];
   if (step === "label") return ["The model is up to date", "Label more to improve it. To count and measure defects, open images and draw boxes.", onTo("review", "See the results")];
   if (step === "review") {
     const task = results.detects ? "Open the images that it asks about, and accept or correct its boxes" : "Label the images that it asks about, and train again";
     return results.asked.length
-      ? [task, "Once the figures are good enough, set the threshold.", onTo("decide", "Decide", button)]
-      : ["Look through its mistakes", "Correct any label that is wrong. Then set the threshold.", onTo("decide", "Decide")];
+      ? [task, "Once the figures are good enough, set up the part.", onTo("part", "Part", button)]
+      : ["Look through its mistakes", "Correct any label that is wrong. Then set up the part.", onTo("part", "Part")];
   }
+  if (step === "part") {
+    return [results.inspects ? "Check that all of the part is inspected" : "Set the scale, if sizes matter", "Zones, the scale and the cycle time are all optional.", onTo("decide", "Decide")];
+  }
+  if (step === "decide" && state.tabs.decide === "rules") return ["Say which defects a part may have", "The parts that flip show below. The model is saved with the rules.", onTo("save", "Save")];
+  if (step === "decide" && !results.scale && results.rules) return ["This model has no threshold to move", "Its rules say what passes.", button("Rules", () => goTo("decide", "rules"))];
   if (step === "decide" && !results.scale) return ["There is nothing to set here", "Go on to save the model.", onTo("save", "Save")];
   if (step === "decide") return ["Choose the threshold", "The parts that flip show below. The model is saved with it.", onTo("save", "Save")];
   return saved.pyra ? ["The model is saved", "To run it, copy a command below into a terminal."] : ["Save the model", "It is one file, with the threshold in it."];
@@ -69,7 +78,7 @@ function paintGuide() {
     job.kind === "train" && button(job.stopping ? "Stopping…" : "Cancel", () => command("cancel"), { disabled: job.stopping }),
   ]);
   const amount = job.total ? `: ${job.done.toLocaleString("en")} of ${job.total.toLocaleString("en")}` : "…";
-  guide.querySelector("b").textContent = (job.description || (job.kind === "train" ? "Training" : "Saving")) + amount;
+  guide.querySelector("b").textContent = (job.description || JOBS[job.kind]) + amount;
   const bar = guide.querySelector("progress");
   job.total ? Object.assign(bar, { max: job.total, value: job.done }) : bar.removeAttribute("value");
 }

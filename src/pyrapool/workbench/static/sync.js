@@ -27,6 +27,7 @@ const PARTS = {
   images: ({ folder, table, names }) => ({ folder, table, names }),
   labels: ({ marks, setup, good }) => ({ marks: new Map(Object.entries(marks)), setup, good }),
   results: (results) => (state.isSliding && results?.trained === state.results.trained ? { results } : { results, position: results?.position ?? 0 }),
+  part: (part) => ({ part }),
   // Images must not move under the hand of someone who is labelling them.
   groups: (groups) => (isLabelling() ? { newGroups: groups } : { groups, newGroups: null, cursor: state.step === "label" ? null : state.cursor }),
 };

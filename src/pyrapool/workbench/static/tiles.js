@@ -7,7 +7,7 @@ import { load } from "./loader.js";
 import { mapAddress, mapFor, shown, showsMaps, view } from "./sections.js";
 import { answerFor, boxesOf, labelsOf, memo, proposalFor, state } from "./state.js";
 import { openViewer } from "./viewer.js";
-import { button, chip, counted, div, icon, iconButton, paint, percent, span } from "./widgets.js";
+import { button, chip, counted, div, icon, iconButton, paint, percent, sizeRange, span } from "./widgets.js";
 
 const rowOf = memo(() => state.revision, () => new Map(state.results.scale.rows.map((name, row) => [name, row])));
 
@@ -30,6 +30,19 @@ export function guessParts(name) {
   return [guess, answer.unknown ? span("warning", "unknown") : sureness].filter(Boolean);
 }
 
+function caption(name) {
+  if (state.step === "label" || state.step === "part") return span("quiet file", name.split("/").at(-1));
+  const { lengths, unit } = state.results.rules ?? {}, found = view() === "rules" && lengths[name];
+  return found ? span("file", `${found.length} × ${sizeRange(found.map(([, length]) => length), unit)}`) : guessParts(name);
+}
+
+// Tells whether a heat map is too faint to see.
+function isBlank(image) {
+  const context = new OffscreenCanvas(64, 64).getContext("2d");
+  context.drawImage(image, 0, 0, 64, 64);
+  return context.getImageData(0, 0, 64, 64).data.every((value, place) => place % 4 < 3 || value < 24);
+}
+
 export function makeTile(name) {
   const photo = make("img", { alt: "", draggable: false }), frame = div("frame", photo, div("map"), div("chips"), span("tick", icon("check")));
   const open = () => openViewer(shown().names, tile.place);
@@ -50,18 +63,19 @@ export function makeTile(name) {
 export function paintTile(tile, name, isCursor) {
   tile.ariaSelected = String(state.selected.has(name));
   tile.classList.toggle("cursor", isCursor);
-  paint(tile.querySelector(".chips"), [state.revision, state.step, state.position], () => [
+  paint(tile.querySelector(".chips"), [state.revision, state.step, state.position], () => state.step !== "part" && [
     ...labelsOf(name).map((label) => chip(label)),
     boxesOf(name).length > 0 && span("chip boxes", icon("box"), String(boxesOf(name).length)),
     state.step !== "label" && verdictBadge(name),
   ]);
-  paint(tile.querySelector(".caption"), [state.revision, state.step], () =>
-    (state.step === "label" ? span("quiet file", name.split("/").at(-1)) : guessParts(name)));
+  paint(tile.querySelector(".caption"), [state.revision, view()], () => caption(name));
   const map = showsMaps() && mapFor(name) !== null ? mapAddress(name, mapFor(name)) : null;
-  paint(tile.querySelector(".map"), map, () => {
-    const image = make("img", { alt: "", draggable: false });
-    if (map) load(image, map, undefined, true);
-    return map && [image, span("legend", mapFor(name) ? `Map: ${mapFor(name)}` : "Anomaly map")];
+  const layer = view() === "part" ? address("outline", { name, model: state.results.trained }) : map;
+  paint(tile.querySelector(".map"), layer, () => {
+    const legend = map && span("legend", mapFor(name) ? `Map: ${mapFor(name)}` : "Anomaly map");
+    const image = make("img", { alt: "", draggable: false, onload: () => legend && isBlank(image) && legend.append(": nothing stands out") });
+    if (layer) load(image, layer, undefined, true);
+    return layer && [image, legend];
   });
 }
 

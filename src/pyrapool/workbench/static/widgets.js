@@ -15,6 +15,11 @@ export const $ = (selector) => document.querySelector(selector);
 export const counted = (count, noun, plural = `${noun}s`) => `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
 // A share short of the whole is never rounded up to it: 100% would say that nothing was missed.
 export const percent = (share) => `${Math.min(Math.round(100 * share), share < 1 ? 99 : Infinity)}%`;
+export function sizeRange(lengths, unit) {
+  const rounded = (length) => (length < 10 ? Number(length.toPrecision(2)) : Math.round(length));
+  const ends = [Math.min, Math.max].map((pick) => rounded(lengths.reduce((a, b) => pick(a, b))));
+  return `${[...new Set(ends)].join(" to ")} ${unit}`;
+}
 export const key = (text) => make("kbd", {}, text);
 export const div = (className, ...children) => make("div", { className }, ...children.filter(Boolean));
 export const span = (className, ...children) => make("span", { className }, ...children.filter(Boolean));
