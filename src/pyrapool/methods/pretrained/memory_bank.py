@@ -92,7 +92,7 @@ class MemoryBank(nn.Module):
             rows: tokens with their extras.
             usable: leaves some training images out of the search. At least one entry must be left.
             mapper: may share the parts of the bank among threads.
-            scales: E, which multiply the weights.
+            scales: E or N x E, which multiply the weights.
         """
         weights, sizes = (
             self.scale if scales is None else self.scale * scales,

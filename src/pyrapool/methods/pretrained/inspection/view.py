@@ -18,8 +18,8 @@ from pyrapool.methods.pretrained.memory_bank import MemoryBank
 
 # The value of a place among the worst tokens that no token has filled. Real values are at least 0.
 VACANT = -1.0
-# Of the five extras of a token, those that hold its colour. The first two are its place.
-IS_COLOUR = torch.tensor([0.0, 0, 1, 1, 1])
+# The extras of a token that count when a cause is sought: its lightness; its hue too; and its place too.
+COUNTED = torch.tensor([[0.0, 0, 1, 0, 0], [0, 0, 1, 1, 1], [1, 1, 1, 1, 1]])
 CAUSES = torch.tensor([REASONS.index(reason) for reason in ("defect", "colour", "missing")])
 
 
@@ -161,10 +161,9 @@ class View(nn.Module):
 
         A token that is familiar, and only in the wrong place, stands where something else belongs.
         """
-        rows, is_colour = worst.rows[: self.terms.top_k, :-1], IS_COLOUR[: len(self.bank.weights)]
-        look, colour, place = (
-            self.bank(rows, scales=scales)[0].mean() for scales in (0 * is_colour, is_colour, None)
-        )
+        rows, counted = worst.rows[: self.terms.top_k, :-1], COUNTED[:, : len(self.bank.weights)]
+        scales = counted[:, None].expand(-1, rows.shape[0], -1).flatten(0, 1)
+        look, colour, place = self.bank(rows.repeat(3, 1), scales=scales)[0].view(3, -1).mean(1)
         unfamiliar = colour - self.bank.high_support
         number = torch.where(place - colour > unfamiliar, 2, (2 * (colour - look) > unfamiliar).long())
         return CAUSES[number[None]]
