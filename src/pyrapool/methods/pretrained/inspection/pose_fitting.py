@@ -11,6 +11,7 @@ from skimage.morphology import convex_hull_image
 from torch import Tensor
 from torch.nn import functional
 
+from pyrapool.core.run import Run
 from pyrapool.methods.pretrained.inspection.geometry import lattice, placed, sampled, sides
 from pyrapool.methods.pretrained.inspection.mixture import Mixture
 from pyrapool.methods.pretrained.inspection.pose import (
@@ -47,7 +48,7 @@ class Aligned(NamedTuple):
     mismatch: float
 
 
-def fit_pose(thumbnails: Sequence[Tensor], factor: int, any_angle: bool) -> PartFinder | None:
+def fit_pose(thumbnails: Sequence[Tensor], factor: int, any_angle: bool, run: Run) -> PartFinder | None:
     """Returns what finds the part in 3 x h x w thumbnails of that `factor`; `None` if they show a surface.
 
     Whatever cannot be told from its background, or does not keep its shape, counts as a surface. That is the
@@ -60,7 +61,7 @@ def fit_pose(thumbnails: Sequence[Tensor], factor: int, any_angle: bool) -> Part
         return None
     belt, level, masks = found
     scenes = [segmented(each, belt, level) for each in features]
-    tried = [_align(scenes, masks, *freedom) for freedom in FREEDOMS[2 * any_angle :]]
+    tried = list(run.map(lambda freedom: _align(scenes, masks, *freedom), FREEDOMS[2 * any_angle :]))
     least = min(each.mismatch for each in tried)
     if least > MAX_MISMATCH:
         return None

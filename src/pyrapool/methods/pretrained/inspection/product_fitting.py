@@ -113,7 +113,7 @@ def _fit_finder(
 
     thumbnails = list(run.map(thumbnail, samples, "Finding the part"))
     with one_thread(), one_torch_thread():
-        return fit_pose(thumbnails, factor, any_angle)
+        return fit_pose(thumbnails, factor, any_angle, run)
 
 
 def _registration(
