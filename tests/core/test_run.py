@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from pyrapool.core.cancellation import Cancelled
 from pyrapool.core.errors import SettingsError
-from pyrapool.core.run import Run
+from pyrapool.core.run import Run, one_thread
 
 
 def test_map_keeps_the_order_when_later_items_finish_first():
@@ -143,3 +143,27 @@ def test_maps_on_two_threads_keep_the_limits_and_restore_them(two_threads):
         other.submit(list, second).result()
         assert other.submit(limits).result() == before
     assert limits() == {2}
+
+
+def test_an_inner_map_leaves_its_caller_on_one_torch_thread():
+    import torch
+
+    from pyrapool.nn.devices import one_torch_thread
+
+    def after_a_map(_):
+        list(Run(threads=2).map(abs, [1]))
+        return torch.get_num_threads()
+
+    def on_a_new_thread():
+        with one_torch_thread():
+            return after_a_map(0)
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert list(Run(threads=2).map(after_a_map, [0])) == [1]
+        with one_thread(), ThreadPoolExecutor(1) as pool:
+            assert pool.submit(on_a_new_thread).result() == 1
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import lru_cache
-from threading import RLock, get_ident
+from threading import RLock, get_ident, local
 from typing import Any
 
 from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
@@ -23,6 +23,15 @@ _holders: Counter[_Limit] = Counter()
 _original: dict[_Limit, int] = {}
 
 
+class _Intent(local):
+    """Whether the calling thread means to hold PyTorch to itself, so that no inner block may lift that."""
+
+    is_single = False
+
+
+_intent = _Intent()
+
+
 @contextmanager
 def one_thread() -> Iterator[Callable[[], None]]:
     """Holds BLAS and OpenMP to one thread within the block.
@@ -36,6 +45,7 @@ def one_thread() -> Iterator[Callable[[], None]]:
     libraries = {_limit_of(library): library for library in _libraries(len(sys.modules))}
 
     def initializer() -> None:
+        _intent.is_single = True
         for (_, thread), library in libraries.items():
             if thread is not None:
                 library.set_num_threads(1)
@@ -58,6 +68,25 @@ def one_thread() -> Iterator[Callable[[], None]]:
                     del _holders[limit]
                     library.set_num_threads(_original.pop(limit))
             OpenBLASController.clear_controlling_thread()
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Holds PyTorch to the calling thread, so that its rounding does not depend on the number of cores.
+
+    Its limit is per thread, so one set by the thread that started a pool does not reach the workers.
+    """
+    import torch
+
+    before, was_single, _intent.is_single = torch.get_num_threads(), _intent.is_single, True
+    if before > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        _intent.is_single = was_single
+        if before > 1:
+            torch.set_num_threads(before)
 
 
 @contextmanager
@@ -95,7 +124,7 @@ class _TorchController:
     def num_threads(self) -> int:
         # A new thread starts with the limit that any other set last, which may be that of `one_thread`.
         held = [count for (file, _), count in _original.items() if file == self.filepath]
-        return max([sys.modules["torch"].get_num_threads(), *held])
+        return 1 if _intent.is_single else max([sys.modules["torch"].get_num_threads(), *held])
 
     def set_num_threads(self, count: int) -> None:
         sys.modules["torch"].set_num_threads(count)

@@ -1,13 +1,12 @@
 """Where a network runs, and on how many threads."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from warnings import warn
 
 import torch
 
 from pyrapool.core.errors import Notice, SettingsError, first_line
+from pyrapool.core.threads import one_torch_thread as one_torch_thread
 
 
 def choose_device(name: str) -> torch.device:
@@ -68,22 +67,6 @@ def round_weights(network: torch.nn.Module, precision: torch.dtype) -> None:
         weight = getattr(module, "weight", None)
         if isinstance(weight, torch.Tensor) and weight.ndim == 2 and hasattr(module, "bias"):
             module.to(precision)
-
-
-@contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """Holds PyTorch to the calling thread, so that its rounding does not depend on the number of cores.
-
-    Its limit is per thread, so one set by the thread that started a pool does not reach the workers.
-    """
-    before = torch.get_num_threads()
-    if before > 1:
-        torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        if before > 1:
-            torch.set_num_threads(before)
 
 
 def keep_freed_memory() -> None:
