@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,6 +7,7 @@ from PIL import Image
 from pyrapool.core.run import Run
 from pyrapool.storage.cache import FeatureCache
 from pyrapool.workbench.labels import Change, Edit
+from pyrapool.workbench.learning import Choices
 from pyrapool.workbench.session import Session
 from pyrapool.workbench.table import Mark
 
@@ -60,3 +63,59 @@ def give():
         session.edit(Edit(changes=[Change(name=n, before=now.get(n, ()), after=after[n]) for n in after]))
 
     return give_
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """One browser for all the workbench's tests."""
+    from benchmarks.browser import has_chromium, open_chromium
+
+    if not has_chromium():
+        pytest.skip("needs chromium and chromedriver")
+    with open_chromium() as driver:
+        yield driver
+
+
+@pytest.fixture(scope="session")
+def server():
+    """One server, at `address`, for whichever `app` is set."""
+    from benchmarks.browser import serving
+
+    async def dispatch(scope, receive, send):
+        if scope["type"] == "http":
+            await shared.app(scope, receive, send)
+
+    shared = SimpleNamespace()
+    with serving(dispatch) as shared.address:
+        yield shared
+
+
+@pytest.fixture
+def visit(browser, server):
+    """Opens a session's page, and fails the test if the page logs an error."""
+    from benchmarks.browser import find, resize
+    from pyrapool.workbench.app import make_app
+    from tests.workbench.page import Page
+
+    def open_page(session):
+        browser.get("about:blank")
+        server.app = make_app(session)
+        resize(browser, 1280)
+        browser.get(server.address)
+        (page := Page(browser, session)).until(lambda: find(browser, ".tile img[src]"))
+        return page
+
+    yield open_page
+    log = browser.get_log("browser")
+    browser.get("about:blank")
+    # The browser also logs each refusal, which some tests ask for.
+    assert [entry for entry in log if "status of 4" not in entry["message"]] == []
+
+
+@pytest.fixture
+def trained(open_session, parts, give):
+    labels = {f"plain{n:02}.png": "good" for n in range(12)} | {f"spot{n}.png": "spot" for n in range(3)}
+    give(session := open_session(parts), labels)
+    session.start_training(Choices(unlabelled=False))
+    session.job.wait()
+    return session

@@ -16,9 +16,6 @@ from pyrapool.workbench import session as sessions
 from pyrapool.workbench.inspected import outline_layer
 from pyrapool.workbench.learning import Choices
 from pyrapool.workbench.table import Mark
-from tests.workbench import test_page
-
-visit = test_page.visit
 
 GOOD = {f"plain{n:02}.png": "good" for n in range(12)}
 SPOTS = {f"spot{n}.png": "spot" for n in range(3)}

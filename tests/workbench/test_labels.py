@@ -12,7 +12,7 @@ from pyrapool import Region
 from pyrapool.core.errors import DataError, OutputError
 from pyrapool.data import read_dataset
 from pyrapool.data.names import normal_name
-from pyrapool.workbench.labels import Change, ConflictError, Edit, Setup
+from pyrapool.workbench.labels import Change, ConflictError, Edit, Setup, renamed_classes
 from pyrapool.workbench.table import Mark
 
 BOX = Region(20, 12, 30, 22)
@@ -71,6 +71,39 @@ def test_two_processes_keep_each_others_labels_and_classes(open_session, few, gi
     assert open_session(few).labels.setup == Setup(classes=("unused", "fine", "dent"), good="fine")
 
 
+def test_a_second_process_keeps_the_choice_of_the_good_class(open_session, few, give):
+    give(first := open_session(few), {"a.png": "fine"})
+    second = open_session(few)
+    first.labels.apply(Edit(setup=(first.labels.setup, Setup(classes=("fine",), good="fine"))))
+    give(second, {"b.png": "dent"})
+    assert (second.labels.good, open_session(few).labels.good) == ("fine", "fine")
+
+
+def test_an_edit_may_be_sent_again_but_not_to_another_folder(open_session, few):
+    labels, changes = open_session(few).labels, [Change(name="a.png", before=(), after=(Mark("pit"),))]
+    with pytest.raises(ConflictError, match="another folder"):
+        labels.apply(Edit(changes=changes, table="/elsewhere/pyrapool-labels.csv"))
+    for _ in range(2):
+        labels.apply(Edit(changes=changes, table=str(labels.path)))
+    assert as_trained(few) == [("a.png", ("pit",))]
+
+
+def test_a_class_is_known_as_renamed_only_if_all_its_marks_agree():
+    def marks(labels):
+        return {str(number): (Mark(label),) for number, label in enumerate(labels)}
+
+    assert renamed_classes(marks("aabbccdde"), marks("bbaacxxy")) == {"a": "b", "b": "a"}
+
+
+def test_outlines_boxes_and_plain_labels_share_a_table(open_session, few, give):
+    outlined = Mark("pit", Region(1, 2, 3, 4), (35, 2, 67, 1))
+    give(session := open_session(few), {"a.png": (outlined,), "b.png": (Mark("pit", BOX),), "c.png": "pit"})
+    assert open_session(few).labels.table.marks == session.labels.table.marks
+    assert [labels for _, labels in as_trained(few)] == [("pit",)] * 3
+    (few / "a.png").unlink()  # Training leaves it out, as any image that cannot be read.
+    assert len(as_trained(few)) == 3
+
+
 def test_a_spreadsheets_edit_is_taken_up_and_what_it_drops_is_kept(open_session, few, give):
     give(session := open_session(few), {"a.png": "dent", "b.png": "pit"})
     table, earlier = session.labels.path, session.labels.path.read_text()
@@ -124,6 +157,8 @@ def test_a_full_disk_refuses_the_edit_and_keeps_the_table(open_session, few, giv
         {"a.png": "a|b"},
         {"a.png": "a\nb"},
         {"a.png": (Mark("dent", Region(5, 5, 5, 9)),)},
+        {"a.png": (Mark("dent", BOX, (1, 2, 3)),)},
+        {"a.png": (Mark("dent", BOX, (1,) * 70_000),)},
     ],
 )
 def test_what_the_table_could_not_give_back_is_refused(open_session, few, give, marks):
@@ -149,14 +184,16 @@ def test_class_folders_keep_their_split_and_masks(open_session, write_parts, giv
     assert (tested.source.name, tested.annotations[0].shape.path.name) == ("c.png", "c_mask.png")
 
 
-def test_an_export_of_boxes_opens_with_its_table_kept_elsewhere(open_session, few, give, tmp_path):
+def test_an_export_of_polygons_opens_with_its_table_kept_elsewhere(open_session, few, give, tmp_path):
     images = [{"id": n, "file_name": f"{name}.png", "width": 40, "height": 32} for n, name in enumerate("ab")]
     box = {"id": 1, "image_id": 0, "category_id": 1, "bbox": [20, 12, 10, 10]}
+    box["segmentation"] = [[20, 12, 30, 12, 30, 22, 20, 22]]
     export = {"images": images, "annotations": [box], "categories": [{"id": 1, "name": "pit"}]}
     (few / "coco.json").write_text(json.dumps(export))
     files, home = set(few.iterdir()), tmp_path / "work"
     give(open_session(few / "coco.json", home=home), {"c.png": "good"})
-    marks = {"a.png": (Mark("pit", BOX),), "c.png": (Mark("good"),)}
+    runs = tuple(number for x in range(20, 30) for number in (32 * x + 13, 10))
+    marks = {"a.png": (Mark("pit", BOX, runs),), "c.png": (Mark("good"),)}
     assert open_session(few, home=home).labels.table.marks == marks
     assert [labels for _, labels in as_trained(home, detect=True)] == [("pit",), ("good",)]
     assert set(few.iterdir()) == files

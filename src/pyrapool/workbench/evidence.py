@@ -1,15 +1,23 @@
 """Where a trained model sees something in one image: its heat maps and its findings."""
 
+from pathlib import Path
 from typing import Any
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageDraw
 
 from pyrapool.core.run import Run
-from pyrapool.core.sample import Sample
+from pyrapool.core.sample import Region, Sample
+from pyrapool.data import upright_size
 from pyrapool.inference.attribution import Explainer, check_class
 from pyrapool.inference.detecting import detect
 from pyrapool.inference.drawing import png
+from pyrapool.inference.findings import Finding
 from pyrapool.inference.model import Model
+from pyrapool.inference.prediction import Prediction
+from pyrapool.workbench.outlines import encode
+from pyrapool.workbench.pictures import THUMBNAIL_SIDE
+from pyrapool.workbench.table import Mark
 
 MAP_SIDE = 768
 # Only the most confident findings are offered, since each is to be checked by eye.
@@ -29,8 +37,37 @@ def heat_map(model: Model, sample: Sample, run: Run, label: str | None) -> bytes
 
 
 def findings(model: Model, sample: Sample, run: Run) -> list[dict[str, Any]]:
-    """Gives the label, confidence and box of what `detect` finds, in plain JSON values."""
+    """Gives the label, confidence, box and any runs of what `detect` finds, in plain JSON values."""
+    searched = detect(model, sample, run)
     return [
-        {"label": each.label, "confidence": each.confidence, "box": list(map(int, each.box))}
-        for each in detect(model, sample, run).findings[:MAX_FINDINGS]
+        _mark(each, len(searched.pixels))._asdict() | {"confidence": each.confidence}
+        for each in searched.findings[:MAX_FINDINGS]
     ]
+
+
+def proposed_marks(prediction: Prediction, sample: Sample) -> list[Mark] | None:
+    """Gives a detector's findings as marks; `None` if some are rough, or too many to have been checked."""
+    found, size = prediction.findings or (), upright_size(Path(str(sample.source)))
+    if size is None or len(found) > MAX_FINDINGS or any(each.sized_by == "map" for each in found):
+        return None
+    return [_mark(each, size[1]) for each in found]
+
+
+def box_layer(prediction: Prediction, sample: Sample) -> bytes:
+    """Gives a transparent PNG with the boxes of the findings, to lay over the image's thumbnail."""
+    size = upright_size(Path(str(sample.source))) or (1, 1)
+    scale = THUMBNAIL_SIDE / max(size)
+    image = Image.new("RGBA", (max(1, round(size[0] * scale)), max(1, round(size[1] * scale))))
+    for each in (prediction.findings or ())[:MAX_FINDINGS]:
+        for colour, width in (("black", 5), ("yellow", 3)):
+            # The line lies outside the box, so that it hides no small defect.
+            box = np.array(each.box) * scale + np.multiply([-1, -1, 1, 1], width + 1)
+            ImageDraw.Draw(image).rectangle(box.tolist(), outline=colour, width=width)
+    return png(image)
+
+
+def _mark(finding: Finding, height: int) -> Mark:
+    """A patch of a map only shows where to look, so its outline is no label."""
+    box = Region(*map(int, finding.box))
+    runs = encode(finding.mask if finding.sized_by == "mask" else None, box, height)
+    return Mark(finding.label, box, runs or "")

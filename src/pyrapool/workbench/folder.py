@@ -35,7 +35,7 @@ class Folder:
         for sample in samples:
             if not isinstance(path := sample.source, Path):
                 videos.append(Path(sample.name).name)
-            elif not self._holds(path):
+            elif not self.holds(path):
                 links.append(path.name)
             elif not _fits_a_cell(name := path.relative_to(self.root).as_posix()):
                 misnamed.append(ascii(name))
@@ -61,7 +61,7 @@ class Folder:
         Raises:
             DataError: there is no such image, or it has since been replaced by a link to outside the folder.
         """
-        if (path := self.files.get(name)) is None or not self._holds(path):
+        if (path := self.files.get(name)) is None or not self.holds(path):
             raise DataError(f"{name}: not an image of this folder. Reload the page.")
         return Sample(path, name=name, planes=self.planes)
 
@@ -78,7 +78,8 @@ class Folder:
         facts = purpose, str(path), self.planes, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         return sha256(ascii(facts).encode()).hexdigest()
 
-    def _holds(self, path: Path) -> bool:
+    def holds(self, path: Path) -> bool:
+        """Tells whether a file lies in the folder, once any links are followed."""
         return Path(os.path.realpath(path)).is_relative_to(self.root)
 
 

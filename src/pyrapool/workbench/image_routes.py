@@ -5,16 +5,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request
+from fastapi import Body, FastAPI, Query, Request
 from fastapi.responses import Response
 
 from pyrapool.core.cancellation import Cancellation, check_cancelled
-from pyrapool.core.sample import Region
+from pyrapool.core.sample import Region, Sample
 from pyrapool.deploy.service import cancel_on_hang_up
+from pyrapool.inference.prediction import Prediction
 from pyrapool.workbench import evidence
-from pyrapool.workbench.labels import Edit
+from pyrapool.workbench.labels import ConflictError, Edit
 from pyrapool.workbench.responses import send, send_json
 from pyrapool.workbench.session import Session
+from pyrapool.workbench.tracing import traced
 
 # The longest side of a region that is sent, which is that of a large screen.
 MAX_SIDE = 4096
@@ -22,7 +24,7 @@ MAX_SIDE = 4096
 
 def add_image_routes(app: FastAPI, session: Session) -> None:
     """Adds this module's routes to `app`."""
-    for add_routes in (_label_routes, _picture_routes, _evidence_routes):
+    for add_routes in (_label_routes, _picture_routes, _evidence_routes, _proposal_routes):
         add_routes(app, session)
 
 
@@ -56,6 +58,10 @@ def _label_routes(app: FastAPI, session: Session) -> None:
         return send_json(
             {"versions": session.edit(edit), "setup": labels.setup.model_dump(), "good": labels.good}
         )
+
+    @app.get("/api/traced")
+    def read_traced(name: str) -> Response:
+        return send_json(traced(name, labels.table.marks.get(name, ()), session.folder, labels.path))
 
 
 def _picture_routes(app: FastAPI, session: Session) -> None:
@@ -102,3 +108,19 @@ def _evidence_routes(app: FastAPI, session: Session) -> None:
     @app.get("/api/findings")
     async def findings(request: Request, name: str) -> Response:
         return send_json(await examine(request, evidence.findings, name))
+
+
+def _proposal_routes(app: FastAPI, session: Session) -> None:
+    def proposal(name: str, trained: str) -> tuple[Prediction, Sample]:
+        results = session.trained()
+        if trained != results.trained or name not in results.predictions:
+            raise ConflictError("The model has just been trained again. Look at its new proposals.")
+        return results.predictions[name], session.folder.sample(name)
+
+    @app.get("/api/boxes")
+    def boxes(name: str, trained: str) -> Response:
+        return send(evidence.box_layer(*proposal(name, trained)), "image/png")
+
+    @app.post("/api/proposed")
+    def proposed(names: Annotated[list[str], Body()], trained: Annotated[str, Body()]) -> Response:
+        return send_json([evidence.proposed_marks(*proposal(name, trained)) for name in names])

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from pyrapool.core.annotation import AnnotatedImage, MaskFile
+from pyrapool.core.annotation import AnnotatedImage, Annotation, MaskFile
 from pyrapool.core.errors import DataError, NoLabelsError
 from pyrapool.data.dataset import Dataset, read_dataset, split_parts
 from pyrapool.data.layouts.folders import QUESTION
@@ -13,6 +15,7 @@ from pyrapool.data.layouts.layout import is_held_out
 from pyrapool.data.messages import Notify, counted
 from pyrapool.data.names import GOOD_NAMES, is_good
 from pyrapool.workbench.folder import Folder
+from pyrapool.workbench.outlines import objects_of
 from pyrapool.workbench.table import Mark, Table
 
 
@@ -72,18 +75,19 @@ class Existing:
         return common
 
     def as_table(self, folder: Folder, notice: Notify) -> Table:
-        """Gives the labels, boxes, mask files, groups and parts, and tells `notice` of what is left out."""
+        """Gives the labels, boxes, masks, groups and parts, and tells `notice` of what is left out."""
         listed = [(part, image) for part, images in self.parts.items() for image in images]
         annotations = [a for _, image in listed for a in image.annotations]
         good = next((a.label for a in annotations if is_good(a.label)), GOOD_NAMES[0])
         # Among boxes, an image that was left empty is a good part.
         empty = Mark("" if self._multilabel and not any(a.region for a in annotations) else good)
-        table = Table()
+        table, untraced = Table(), 0
         for part, image in listed:
-            marks = tuple(
-                Mark(a.label, a.region, folder.name_of(a.shape.path) if isinstance(a.shape, MaskFile) else "")
-                for a in image.annotations
-                if not a.ignored
+            kept = [a for a in image.annotations if not a.ignored]
+            each = [_marks(a, Path(str(image.source)), folder) for a in kept]
+            marks = tuple(chain.from_iterable(each))
+            untraced += sum(
+                a.shape is not None and not own[-1].mask for a, own in zip(kept, each, strict=True)
             )
             if isinstance(image.source, Path) and (marks or (image.reviewed and not image.annotations)):
                 name = folder.name_of(image.source)
@@ -92,8 +96,20 @@ class Existing:
                 if len(self.parts) > 1:
                     cells["split"] = part
                 table.others[name] = {None: cells}
-        if shapes := sum(a.shape is not None and not isinstance(a.shape, MaskFile) for a in annotations):
-            notice(f"Of {counted(shapes, 'outline')}, the table holds only the label and the box.")
+        if untraced:
+            notice(f"Of {counted(untraced, 'outline')}, the table can hold only the label and the box.")
         if ignored := sum(a.ignored and a.region is not None for a in annotations):
             notice(f"Left out {counted(ignored, 'object')} marked as difficult or as a crowd.")
         return table
+
+
+def _marks(annotation: Annotation, image: Path, folder: Folder) -> list[Mark]:
+    """A mask file is referred to. Any other shape becomes runs, if its image can be read."""
+    bare, shape = Mark(annotation.label, annotation.region), annotation.shape
+    if isinstance(shape, MaskFile):
+        return [bare._replace(mask=folder.name_of(shape.path))]
+    objects = []
+    if shape is not None:
+        with suppress(DataError):
+            objects = [Mark(label, box, runs or "") for label, box, runs in objects_of(image, [annotation])]
+    return objects if annotation.region and objects else [bare, *objects]

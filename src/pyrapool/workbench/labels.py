@@ -1,5 +1,6 @@
 """The accepted labels, which are on disk before a change counts as made."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from pyrapool.core.errors import DataError, PyrapoolError
 from pyrapool.core.limits import check_class_count
+from pyrapool.core.sample import Region
 from pyrapool.data.layouts.sheets import check_cell
 from pyrapool.data.layouts.tables import WORKBENCH_TABLE
 from pyrapool.data.messages import Notify, counted, examples, open_regular, reading
@@ -17,6 +19,7 @@ from pyrapool.data.names import is_good, natural_key, normal_name
 from pyrapool.storage.atomic import keep_earlier, write_atomically
 from pyrapool.storage.locking import sole_writer
 from pyrapool.workbench.folder import Folder
+from pyrapool.workbench.outlines import fits_a_cell
 from pyrapool.workbench.table import Mark, Marks, Table, read_table, write_table
 
 SETUP_FILE = ".pyrapool-workbench.json"
@@ -34,11 +37,13 @@ class Setup(BaseModel, frozen=True):
         classes: in the order of their keys, with those that have no image yet.
         good: the class of good parts, if it is not named good or ok.
         several: whether a key adds a label to those that an image has, instead of replacing them.
+        dismissed: the image and the box of each finding that the user has turned down.
     """
 
     classes: tuple[str, ...] = ()
     good: str | None = None
     several: bool = False
+    dismissed: tuple[tuple[str, Region], ...] = ()
 
 
 class Change(BaseModel):
@@ -50,31 +55,40 @@ class Change(BaseModel):
 
 
 class Edit(BaseModel):
-    """Changes that are made all together or not at all. `setup` is its value before and after."""
+    """Changes that are made all together or not at all.
+
+    Attributes:
+        setup: its value before and after.
+        table: the path that the sender takes the table to have. Another workbench may since have its port.
+    """
 
     changes: list[Change] = []
     setup: tuple[Setup, Setup] | None = None
+    table: str | None = None
 
 
 class Labels:
     """The label table of a folder, which other tabs, processes and programs may change too.
 
-    Every edit says what it replaces, and is refused if that is no longer there (compare-and-swap).
+    Every edit says what it replaces, and is refused if that is no longer there (compare-and-swap). An edit
+    that has already been made is not refused, so a page that got no answer can send it again.
 
     Attributes:
         path: the table's file. It is first written with the first change.
         table, setup: as they are on disk. They are replaced and never altered, so reading takes no lock.
         version: grows with each change, from whatever source.
         problem: why the file cannot be read, if so. Nothing is written over it meanwhile.
+        is_gone: whether the file has been deleted or moved. The next edit writes it again.
     """
 
     def __init__(self, home: Path, folder: Folder, first: Table, notice: Notify) -> None:
         """Opens the table in the folder `home`, or starts from the labels `first` if there is none."""
         self.path, self.table, self.setup = home / WORKBENCH_TABLE, first, Setup()
-        self.version, self.problem = 0, ""
+        self.version, self.problem, self.is_gone = 0, "", False
         self._folder, self._notice, self._lock = folder, notice, RLock()
         self._content: bytes | None = None
         self._unreadable: bytes | None = None
+        self._setup_content: bytes | None = None
         self._with_own_cells: set[str] = set()
         self.refresh()
         self.setup = self._completed(self.setup)
@@ -93,6 +107,7 @@ class Labels:
         with self._lock:
             try:
                 content = _read_if_there(self.path)
+                self.is_gone = content is None and self.is_written
                 if content is None or content == self._content:
                     self._unreadable, self.problem = None, ""
                 elif content != self._unreadable:
@@ -101,6 +116,12 @@ class Labels:
                     self._unreadable, self.problem = None, ""
             except PyrapoolError as error:
                 self.problem = str(error)
+            with suppress(DataError, ValidationError):  # The setup can change while the table does not.
+                content = _read_if_there(self.path.with_name(SETUP_FILE))
+                if self.is_written and content and content != self._setup_content:
+                    self.setup = self._completed(Setup.model_validate_json(content))
+                    self._setup_content = content
+                    self.version += 1
 
     def apply(self, edit: Edit) -> tuple[int, int]:
         """Writes an edit to disk, and returns the version before and after it.
@@ -109,12 +130,14 @@ class Labels:
             ConflictError: something that it replaces has changed meanwhile.
             PyrapoolError: it is not valid, or the file cannot be read or written. No label has changed.
         """
+        if edit.table not in (None, str(self.path)):
+            raise ConflictError("The workbench has been started again on another folder.")
         with self._writing():
             first, marks = self.version, dict(self.table.marks)
-            if stale := [each.name for each in edit.changes if marks.get(each.name, ()) != each.before]:
+            if stale := [c.name for c in edit.changes if marks.get(c.name, ()) not in (c.before, c.after)]:
                 raise ConflictError(f"Another tab or program has just changed {examples(stale)}. Look again.")
-            if edit.setup and edit.setup[0] != self.setup:
-                raise ConflictError("Another tab or program has just changed the classes. Look again.")
+            if edit.setup and self.setup not in edit.setup:
+                raise ConflictError("Another tab has just changed the classes or findings. Look again.")
             setup = edit.setup[1] if edit.setup else self.setup
             self._check(edit, setup)
             marks |= {change.name: change.after for change in edit.changes}
@@ -122,7 +145,9 @@ class Labels:
             self.version += 1
             self.setup = self._completed(setup)
             with suppress(PyrapoolError):  # The labels are safe, and so the edit has been made.
-                write_atomically(self.path.with_name(SETUP_FILE), self.setup.model_dump_json().encode())
+                content = self.setup.model_dump_json().encode()
+                write_atomically(self.path.with_name(SETUP_FILE), content)
+                self._setup_content = content
             return first, self.version
 
     @contextmanager
@@ -147,7 +172,7 @@ class Labels:
             if dropped := sorted(self._with_own_cells - table.marks.keys()):
                 self._keep_copy(f"With no label, {examples(dropped)} can have no row in {self.path.name}.")
             write_atomically(self.path, content)
-        self.table, self._content = table, content
+        self.table, self._content, self.is_gone = table, content, False
         self._with_own_cells = table.with_own_cells() & table.marks.keys()
 
     def _keep_copy(self, cause: str) -> None:
@@ -169,8 +194,6 @@ class Labels:
                 self._unreadable = None  # It is tried again once there is room.
                 raise
         self.table, self._content, self._with_own_cells = table, content, table.with_own_cells()
-        with suppress(DataError, ValidationError):
-            self.setup = Setup.model_validate_json(_read_if_there(self.path.with_name(SETUP_FILE)) or "")
         self.setup = self._completed(self.setup)
         self.version += 1
 
@@ -178,9 +201,8 @@ class Labels:
         """Adds the classes that only the table has."""
         used = {mark.label for marks in self.table.marks.values() for mark in marks} - {""}
         classes = tuple(dict.fromkeys([*setup.classes, *sorted(used, key=natural_key)]))
-        return Setup(
-            classes=classes, good=setup.good if setup.good in classes else None, several=setup.several
-        )
+        good = setup.good if setup.good in classes else None
+        return setup.model_copy(update={"classes": classes, "good": good})
 
     def _check(self, edit: Edit, setup: Setup) -> None:
         marks = [mark for change in edit.changes for mark in change.after]
@@ -195,9 +217,31 @@ class Labels:
             if change.name not in self.table.marks and change.name not in self.table.others:
                 self._folder.sample(change.name)
         for _, box, mask in marks:
-            check_cell("The mask", mask)
+            if isinstance(mask, str):
+                check_cell("The mask", mask)
+            elif not mask or len(mask) % 2 or min(mask) < 1:
+                raise DataError("An outline must have a start and a length for each of its runs.")
+            elif not fits_a_cell(mask):
+                raise DataError("The outline is too intricate for a cell of the table. Draw it in pieces.")
             if box and min(box.width, box.height) < 1:
                 raise DataError("A box must be at least a pixel wide and high.")
+
+
+def renamed_classes(earlier: Marks, now: Marks) -> dict[str, str]:
+    """Gives the present name of each class of `earlier` that has been renamed or merged, by whatever means.
+
+    That is so if none of its marks is left, and those that have taken their places agree on one class.
+    """
+    successors: dict[str, list[set[str]]] = defaultdict(list)
+    for name in earlier.keys() & now.keys():
+        for label, box, _ in earlier[name]:
+            if labels := {mark.label for mark in now[name] if mark.box == box}:
+                successors[label].append(labels)
+    return {
+        label: shared.pop()
+        for label, each in successors.items()
+        if label not in set.union(*each) and len(shared := set.intersection(*each)) == 1
+    }
 
 
 def _read_if_there(path: Path) -> bytes | None:

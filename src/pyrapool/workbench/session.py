@@ -24,7 +24,7 @@ from pyrapool.workbench import saving
 from pyrapool.workbench.folder import Folder
 from pyrapool.workbench.importing import Existing
 from pyrapool.workbench.jobs import Job
-from pyrapool.workbench.labels import ConflictError, Edit, Labels
+from pyrapool.workbench.labels import ConflictError, Edit, Labels, renamed_classes
 from pyrapool.workbench.learning import Choices, learn, propose
 from pyrapool.workbench.lookalikes import find_lookalikes
 from pyrapool.workbench.part import PartSetup, SavedModel
@@ -111,6 +111,8 @@ class Session:
             "grouping": self.grouping and self.grouping.status(),
             "notices": self.notices,
             "problem": self.labels.problem,
+            "gone": self.labels.is_gone,
+            "renamed": renamed_classes(results.marks, marks) if results and changed else {},
             "imported": "" if self.labels.is_written else self._imported,
             "changed": len(changed),
             "good_changed": results is not None and self.labels.good != self._good_at_training,

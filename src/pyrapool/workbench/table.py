@@ -10,13 +10,16 @@ from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
 from pyrapool.data.escaping import escape_cell, unescape_cell
 from pyrapool.data.layouts.columns import COORDINATES, find_columns, header_score
+from pyrapool.data.layouts.exports.run_lengths import parse_numbers
 from pyrapool.data.layouts.label_cells import split_at_bars
 from pyrapool.data.layouts.layout import is_training
 from pyrapool.data.layouts.sheets import read_sheet
-from pyrapool.data.layouts.table_rows import check_rows, read_rows
+from pyrapool.data.layouts.table_masks import NO_RUNS
+from pyrapool.data.layouts.table_rows import TableRow, check_rows, read_rows
 from pyrapool.data.messages import reading
 from pyrapool.data.names import natural_key, normal_name
 from pyrapool.workbench.folder import Folder
+from pyrapool.workbench.outlines import Runs, as_cell
 
 
 class Mark(NamedTuple):
@@ -25,12 +28,12 @@ class Mark(NamedTuple):
     Attributes:
         label: the class. It is empty for an image of a multi-label task that shows none.
         box: `None` for the whole image.
-        mask: the name of an image that is light where the label is, or "".
+        mask: the label's pixels: their runs, the name of an image that is light there, or "" if not known.
     """
 
     label: str
     box: Region | None = None
-    mask: str = ""
+    mask: Runs | str = ""
 
 
 Marks: TypeAlias = dict[str, tuple[Mark, ...]]
@@ -69,13 +72,13 @@ def read_table(path: Path, folder: Folder) -> Table:
     columns = find_columns(path, sheet, labelled=True)
     if not columns.keys() & {"label", "labels"}:
         raise DataError(f"{path}: no column 'label'. Head the column of classes 'label'.")
-    check_rows(path, rows := read_rows(path, sheet, columns, None, lambda _: None))
+    check_rows(path, rows := read_rows(path, sheet, columns, None, lambda _: None), _runs)
     headers = {at: name or f"column {at + 1}" for at, name in enumerate(sheet.header)}
     headers |= {at: name for name, at in columns.items()}
     own = {at for name, at in columns.items() if name not in ("group", "split")}
     table = Table()
     for row, (_, cells) in zip(rows, sheet.rows, strict=True):
-        name, mask = folder.name_of(row.image), folder.name_of(row.mask) if row.mask else ""
+        name, mask = folder.name_of(row.image), _runs(row) or (folder.name_of(row.mask) if row.mask else "")
         if "labels" in columns:
             labels = split_at_bars(row.cells["labels"]) or ("",)
         else:
@@ -85,6 +88,11 @@ def read_table(path: Path, folder: Folder) -> Table:
         others = {headers[at]: unescape_cell(cell) for at, cell in enumerate(cells) if cell and at not in own}
         table.others.setdefault(name, {}).setdefault(row.region, {}).update(others)
     return table
+
+
+def _runs(row: TableRow) -> Runs:
+    cell = row.cells.get("runs", "")
+    return () if cell.lower() in NO_RUNS else tuple(parse_numbers(cell))
 
 
 def write_table(table: Table, path: Path, folder: Folder) -> bytes:
@@ -101,7 +109,10 @@ def write_table(table: Table, path: Path, folder: Folder) -> bytes:
         for mark in table.marks[name]:
             row = {"path": written(name), label: mark.label}
             row |= dict(zip(COORDINATES, map(str, mark.box), strict=True)) if mark.box else {}
-            row |= {"mask": written(mark.mask)} if mark.mask else {}
+            if isinstance(mask := mark.mask, tuple):
+                row["EncodedPixels"] = as_cell(mask)
+            elif mask:
+                row["mask"] = written(mask)
             rows.append(row | others.get(mark.box, next(iter(others.values()), {})))
     if parts := [row["split"] for row in rows if "split" in row]:
         training = next(filter(is_training, parts), "train")

@@ -19,10 +19,17 @@ NO_RUNS = ("", "-1", "nan", "[]", "-")
 
 
 class TableMasks:
-    """Reads the mask of each row, and then gives the rows' labels their pixels."""
+    """Reads the mask of each row, and then gives the rows' labels their pixels.
 
-    def __init__(self, table: Path, request: Request, has_labels: bool) -> None:
+    With `runs_are_optional`, a row without runs still has its label, as in the workbench's table. In Kaggle's
+    tables, such a row may say that its class is absent.
+    """
+
+    def __init__(
+        self, table: Path, request: Request, has_labels: bool, runs_are_optional: bool = False
+    ) -> None:
         self._table, self._request, self._has_labels = table, request, has_labels
+        self._runs_are_optional = runs_are_optional
         self._files: dict[Path | None, Mask] = {}
         self._runs: dict[str, RunLengths] = {}
 
@@ -30,10 +37,10 @@ class TableMasks:
         """Raises `DataError` if the row's mask cannot be read, or does not fit its image."""
         has_runs = row.cells.get("runs", "").lower() not in NO_RUNS
         size = upright_size(row.image) if row.image and (row.mask or has_runs) else None
-        if has_runs:
-            if size is None:
-                raise DataError(f"{row.image} is missing or damaged. Mend it, or delete the row.")
+        if has_runs and size is not None:
             self._runs[row.place] = parse_starts(row.cells["runs"], size)
+        elif has_runs and not self._runs_are_optional:
+            raise DataError(f"{row.image} is missing or damaged. Mend it, or delete the row.")
         if row.mask and row.mask not in self._files:
             try:
                 self._files[row.mask] = summarise(row.mask, *decode_mask(row.mask))
@@ -63,7 +70,7 @@ class TableMasks:
         def annotations(row: TableRow, given: tuple[Annotation, ...]) -> list[Annotation]:
             if row.place in self._runs:
                 return [replace(a, shape=self._runs[row.place]) for a in given or [Annotation(DEFECT)]]
-            if "runs" in row.cells and (is_grid or not given):
+            if "runs" in row.cells and not self._runs_are_optional and (is_grid or not given):
                 return [] if row.image in marked else [Annotation(good)]
             if (mask := self._files.get(row.mask)) is None:
                 return list(given)

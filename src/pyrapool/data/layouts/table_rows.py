@@ -93,7 +93,7 @@ def _fill(row: TableRow, cells: list[str], sheet: Sheet, columns: dict[str, int]
         row.region = parse_region(box, "," if sheet.delimiter in (",", "\t") else ".,")
 
 
-def check_rows(table: Path, rows: list[TableRow], *steps: Callable[[TableRow], None]) -> None:
+def check_rows(table: Path, rows: list[TableRow], *steps: Callable[[TableRow], object]) -> None:
     """Runs `steps` on each row, and refuses all the bad rows together."""
     for row in rows:
         try:

@@ -133,7 +133,7 @@ def _read(table: Path, sheet: Sheet, notices: list[str], request: Request) -> Li
 
     every_row = rows = read_rows(table, sheet, columns, request.images, notice)
     label = _labeller(table, rows, columns, is_result) if has_labels else _one_hot_labeller(sheet, classes)
-    masks = TableMasks(table, request, has_labels or bool(classes))
+    masks = TableMasks(table, request, has_labels or bool(classes), table.name == WORKBENCH_TABLE)
     if request.part is not None:
         rows = [row for row, part in zip(rows, _parts_of_rows(sheet), strict=True) if part == request.part]
     check_rows(table, rows, label, masks.read)

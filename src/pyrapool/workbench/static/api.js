@@ -1,6 +1,6 @@
 // Requests to the workbench's server. A refusal is thrown as an Error with the server's words and its `status`.
 
-const UNREACHABLE = "The workbench does not answer. Start it again in the terminal: every saved label is in its table.";
+const UNREACHABLE = `The workbench does not answer. Start it again in the terminal with --port ${location.port}, and this page will go on.`;
 
 export function address(route, query = {}) {
   const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().map((each) => [key, each]));

@@ -2,10 +2,11 @@
 
 import { acceptChosen, chosenNames, clearSelection, unlabelChosen } from "./choosing.js";
 import { nameClass } from "./classes.js";
+import { writeAgain } from "./editing.js";
 import { unlabel } from "./labelling.js";
 import { goTo } from "./navigation.js";
 import { shown, view } from "./sections.js";
-import { JOBS, isBusy, proposalFor, redraw, revise, state } from "./state.js";
+import { JOBS, isBusy, proposalFor, redraw, revise, state, unanswered } from "./state.js";
 import { $, button, checkbox, div, iconButton, key, paint, primary, segments, span } from "./widgets.js";
 
 const EMPTY = {
@@ -25,12 +26,13 @@ function banner(className, text, dismiss, action) {
 }
 
 function paintMessages() {
-  const { problem, job, grouping, notices, imported } = state.status;
+  const { problem, gone, job, grouping, notices, imported } = state.status;
   const hide = (id) => () => { state.dismissed.add(id); redraw(); };
   const isShown = (text) => text && !state.dismissed.has(text), jobId = job && `job ${job.id}`;
   const failed = job?.error && isShown(jobId) && `${JOBS[job.kind]} failed. ${job.error}`;
-  paint($("#alarms"), [state.unreachable, problem, state.failure, failed, jobId], () => [
-    state.unreachable && banner("alarm", state.unreachable),
+  paint($("#alarms"), [unanswered(), problem, gone, state.failure, failed, jobId], () => [
+    state.unreachable && banner("alarm", unanswered()),
+    gone && banner("alarm", `${state.table} is gone. The labels are now only in the running workbench.`, null, button("Write it again", writeAgain)),
     problem && banner("alarm", `No label can be saved until the table is mended. ${problem}`),
     state.failure && banner("alarm", state.failure, () => redraw({ failure: "" })),
     failed && banner("alarm", failed, hide(jobId)),
@@ -70,7 +72,7 @@ function paintToolbar() {
 
 function paintSelection() {
   const names = state.selected.size ? chosenNames() : [], bar = $("#selection");
-  const accepts = names.some(proposalFor), removes = names.some((name) => state.marks.has(name));
+  const accepts = state.step !== "label" && names.some(proposalFor), removes = names.some((name) => state.marks.has(name));
   bar.hidden = !names.length;
   paint(bar, [names.length, accepts, removes], () => [
     make("b", {}, `${names.length.toLocaleString("en")} selected`),

@@ -50,16 +50,21 @@ export function selectSection(section = shown().sections.findLast(({ first }) =>
   moveCursor(section.first + section.names.indexOf(openNames(section)[0]), false);
 }
 
-function isCursorInView() {
-  const tile = $(".tile.cursor")?.getBoundingClientRect(), frame = $("#scroller").getBoundingClientRect();
-  return tile && tile.bottom > frame.top + $("#toolbar").offsetHeight && tile.top < frame.bottom;
+// No key acts on images unseen: if none of the chosen ones is in view, this scrolls to them and gives false.
+export function isSeen() {
+  const frame = $("#scroller").getBoundingClientRect(), top = frame.top + $("#toolbar").offsetHeight;
+  const tiles = document.querySelectorAll(state.selected.size ? ".tile[aria-selected=true]" : ".tile.cursor");
+  if ([...tiles].map((tile) => tile.getBoundingClientRect()).some((tile) => tile.bottom > top && tile.top < frame.bottom)) return true;
+  moveCursor(state.selected.size ? shown().names.indexOf(chosenNames()[0]) : cursorPlace());
+  toast("Nothing was changed, since what you had chosen was out of view. Here it is.");
+  return false;
 }
 
 // Does `action` to the chosen images, and moves on to the next that has no label.
 function onChosen(action, movesOn = true) {
   const chosen = new Set(chosenNames()), { names } = shown();
   if (!chosen.size) return toast("Select some images first: click them, or press G for a whole group.");
-  if (!state.selected.size && !isCursorInView()) return moveCursor(cursorPlace()); // No key acts on an image unseen.
+  if (!isSeen()) return;
   const later = names.slice(names.findIndex((name) => chosen.has(name))).filter((name) => !chosen.has(name));
   if (action([...chosen]) === false || !movesOn) return;
   clearSelection();
@@ -68,5 +73,5 @@ function onChosen(action, movesOn = true) {
 }
 
 export const labelChosen = (name) => onChosen((names) => label(names, name), !tally().several);
-export const acceptChosen = () => onChosen(accept);
+export const acceptChosen = () => (state.step === "label" ? toast("Proposals are shown, and accepted, under Train.") : onChosen(accept));
 export const unlabelChosen = () => onChosen((names) => { unlabel(names); clearSelection(); }, false);

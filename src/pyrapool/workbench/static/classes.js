@@ -1,7 +1,7 @@
 // The list of classes: a click labels the selected images or, if there are none, shows the class.
 
-import { chosenNames, labelChosen, moveCursor } from "./choosing.js";
-import { askForClass, configure, deleteClass, label, renameClass } from "./labelling.js";
+import { chosenNames, isSeen, labelChosen, moveCursor } from "./choosing.js";
+import { askForClass, chooseGood, configure, deleteClass, label, renameClass } from "./labelling.js";
 import { goTo } from "./navigation.js";
 import { shown } from "./sections.js";
 import { state, tally } from "./state.js";
@@ -16,6 +16,7 @@ export function classButton(name, onclick, properties = {}) {
 
 // Asks for a class by name, new or not, and gives it to `names`.
 export async function nameClass(names = state.selected.size ? chosenNames() : []) {
+  if (names.length && !isSeen()) return;
   const title = names.length ? `Label ${counted(names.length, "image")} as…` : "New class";
   const name = await askForClass(title, names.length ? "Label" : "Add", { hint: state.good ? "" : GOOD_HINT });
   if (name) names.length ? labelChosen(name) : label([], name);
@@ -37,7 +38,7 @@ function openMenu(name) {
   ask(name, [div("menu",
     item("Rename…", () => rename(name)),
     state.setup.classes.length > 1 && item("Merge into another class…", () => merge(name)),
-    name !== state.good && item("These are the good parts", () => configure(`${name} is the class of good parts`, { good: name })),
+    name !== state.good && item("These are the good parts", () => chooseGood(name)),
     name === state.setup.good && item("These are not the good parts", () => configure(`${name} is a plain class`, { good: null })),
     item(`Delete it, and unlabel ${counted(tally().counts.get(name), "image")}`, () => deleteClass(name)),
   )]);

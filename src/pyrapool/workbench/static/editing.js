@@ -1,13 +1,16 @@
-// Changes to the labels, with undo. Each shows at once, and is taken back if the server cannot store it.
+// Changes to the labels, with undo. Each shows at once, and is taken back if the server refuses it.
+// While the server does not answer, changes wait here, in order.
 
 import { post } from "./api.js";
-import { redraw, marksOf, revise, state } from "./state.js";
+import { goodOf, marksOf, redraw, revise, state } from "./state.js";
 import { forgetLabels, inTurn, refresh, wrote } from "./sync.js";
-import { $, button, toast } from "./widgets.js";
+import { button, counted, toast } from "./widgets.js";
 
 // Each holds steps: { description, changes: [{ name, before, after }], setup: null or [before, after] }.
 export const done = [], undone = [];
-const failed = [], listeners = [];
+const failed = [], listeners = [], RETRY_MILLISECONDS = 1000;
+// The steps that the alarm "Not saved" stands for, each with its `reason`.
+let refused = [];
 
 // `listener` hears the names of the images that an undo or a redo has changed.
 export const onReplay = (listener) => listeners.push(listener);
@@ -24,12 +27,34 @@ export function edit(description, marks, setup = state.setup) {
   if (!changes.length && !step.setup) return;
   undone.length = 0;
   done.push(step);
-  store(step, () => drop(done, step));
+  store(step, (error) => {
+    drop(done, step);
+    sayRefused([...(state.failure ? refused : []), { ...step, reason: error.message }]);
+    toast("Not saved");
+  });
   toast(description, button("Undo", undo));
 }
 
 export const undo = () => replay(done, undone, "Undone");
 export const redo = () => replay(undone, done, "Redone");
+
+export const writeAgain = () => store({ changes: [], setup: null }, (error) => toast(error.message));
+
+const namesIn = (steps) => [...new Set(steps.flatMap(({ changes }) => changes.map(({ name }) => name)))];
+
+function sayRefused(steps) {
+  refused = steps;
+  const names = namesIn(steps), listed = names.length ? ` (${names.slice(0, 20).join(", ")}${names.length > 20 ? ", …" : ""})` : "";
+  const what = steps.length === 1 ? steps[0].description : `${steps.length} changes to ${counted(names.length, "image")}`;
+  redraw({ failure: steps.length ? `Not saved: ${what}${listed}. ${steps.at(-1).reason}` : "" });
+}
+
+// A refused step needs no alarm once all that it concerned has been stored anew.
+function sayStored(step) {
+  const names = new Set(namesIn([step]));
+  const isMadeUp = ({ changes }) => (changes.length ? changes.every(({ name }) => names.has(name)) : step.setup);
+  if (state.failure) sayRefused(refused.filter((each) => !isMadeUp(each)));
+}
 
 function replay(from, to, word) {
   const last = from.pop();
@@ -39,8 +64,9 @@ function replay(from, to, word) {
   store(step, (error) => {
     drop(to, step);
     if (error.status !== 409) from.push(last); // After a conflict it could never succeed.
+    toast(`Not ${word.toLowerCase()}: ${last.description}. ${error.message}`);
   });
-  listeners.forEach((listener) => listener(step.changes.map(({ name }) => name)));
+  listeners.forEach((listener) => listener(namesIn([step])));
   toast(`${word}: ${last.description}`);
 }
 
@@ -50,26 +76,37 @@ function drop(steps, step) {
 
 function show({ changes, setup }) {
   for (const { name, after } of changes) after.length ? state.marks.set(name, after) : state.marks.delete(name);
-  revise({ setup: setup?.[1] ?? state.setup });
+  revise(setup ? { setup: setup[1], good: goodOf(setup[1]) } : {});
+}
+
+async function postUntilAnswered(body) {
+  for (;;) {
+    try {
+      return await post("labels", body);
+    } catch (error) {
+      if (error.status) throw error;
+      redraw({ unreachable: error.message });
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+    }
+  }
 }
 
 async function store(step, onFailure) {
+  const body = { changes: step.changes, setup: step.setup, table: state.table };
   show(step);
   redraw({ unsaved: state.unsaved + 1 });
   await inTurn(async () => {
     try {
-      const { versions, setup, good } = await post("labels", { changes: step.changes, setup: step.setup });
+      const { versions, setup, good } = await postUntilAnswered(body);
       wrote(versions);
+      sayStored(step);
       if (state.unsaved === 1 && !same([setup, good], [state.setup, state.good])) revise({ setup, good });
     } catch (error) {
       failed.push(step);
       forgetLabels();
       onFailure(error);
-      redraw({ failure: `Not saved: ${step.description}. ${error.message}` });
-      toast($("#viewer").open ? state.failure : "Not saved");
     }
     redraw({ unsaved: state.unsaved - 1 });
-    // The server may not answer, so what it has not stored is taken back here.
     while (!state.unsaved && failed.length) show(reversed(failed.pop()));
   });
   if (!state.unsaved) refresh();

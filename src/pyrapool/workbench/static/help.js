@@ -5,7 +5,8 @@ import { ask, div, key, span } from "./widgets.js";
 const HELP = {
   "Labelling": [["1 … 0", "Give that class"], ["N", "Give a class by name, or a new one"], ["A", "Accept the proposal"], ["Del", "Remove the label"], ["Ctrl+Z", "Undo"], ["Ctrl+Y", "Redo"], ["T", "Train"]],
   "Selecting": [["← ↑ ↓ →", "Move; with Shift, select"], ["Space", "Select or deselect"], ["G", "Select the group"], ["Ctrl+A", "Select all"], ["Esc", "Deselect all"], ["Enter", "Open the image"]],
-  "In an open image": [["← →", "Previous or next"], ["+ −", "Zoom"], ["F", "Fit"], ["B", "Draw boxes"], ["C", "More contrast"], ["M", "Heat map"]],
+  "In an open image": [["← →", "Previous or next"], ["+ −", "Zoom"], ["F", "Fit"], ["C", "More contrast"], ["M", "Heat map"]],
+  "Marking defects": [["B", "Box"], ["P", "Polygon"], ["D", "Brush"], ["E", "Eraser"], ["[ ]", "Thinner or wider"], ["A", "Accept the findings"], ["Del", "Delete or dismiss the chosen one"]],
 };
 
 export function showKeys() {

@@ -8,7 +8,7 @@ import { showKeys } from "./help.js";
 import { shown } from "./sections.js";
 import { redraw, state } from "./state.js";
 import { train } from "./steps.js";
-import { openViewer, tool, viewerKeys } from "./viewer.js";
+import { openViewer, pointer, viewerKeys } from "./viewer.js";
 import { $ } from "./widgets.js";
 
 function move(to) {
@@ -58,10 +58,10 @@ addEventListener("keydown", (event) => {
   const action = label ? () => keys.class(label) : keys[name];
   if (!action) return;
   event.preventDefault();
-  // The box would land on another image, or in the place of another box.
-  if ($("#viewer").open && tool.isDraggingBox) return;
+  // The mark would land on another image, or in the place of another mark.
+  if ($("#viewer").open && pointer.gesture) return;
   // A key that is held a moment too long must not label the next images unseen.
-  if (!event.repeat || (!label && /^(arrow|[-+=]$)/.test(name))) action(event);
+  if (!event.repeat || (!label && /^(arrow|[-+=[\]]$)/.test(name))) action(event);
 });
 
 // After a click, Space and Enter are for the images again.

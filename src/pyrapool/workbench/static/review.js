@@ -1,7 +1,7 @@
 // The head of the training screen: the model's held-out figures, its notes, and the options of the next training.
 
-import { canTrain, isBusy, redraw, state } from "./state.js";
-import { canDetect, detects, train } from "./steps.js";
+import { canDetect, canTrain, detects, isBusy, redraw, state } from "./state.js";
+import { train } from "./steps.js";
 import { ask, button, checkbox, counted, div, figure, span } from "./widgets.js";
 
 const POOL = [[null, "Unless they would take long"], [true, "Always"], [false, "Never"]];

@@ -3,7 +3,7 @@
 // A section is { title, hint, names }, and perhaps `accepts`, which offers to accept all its proposals.
 
 import { address } from "./api.js";
-import { labelsOf, marksOf, memo, state } from "./state.js";
+import { labelsOf, marksOf, memo, nowCalled, state } from "./state.js";
 
 const MISTAKES = {
   escapes: ["Missed defects", "These would pass. Label more like them."],
@@ -136,7 +136,8 @@ export const shown = memo(() => [state.revision, view(), state.hideLabelled, sta
 export function mapFor(name) {
   const { classes, good, inspects, held, proposals: proposed } = state.results;
   const involved = [...((held[name] ?? proposed[name])?.labels ?? []), ...labelsOf(name)];
-  return involved.find((label) => label !== good && classes.includes(label)) ?? (inspects ? "" : null);
+  const learned = involved.map((label) => classes.find((each) => nowCalled(each) === label));
+  return learned.find((label) => label && label !== good) ?? (inspects ? "" : null);
 }
 
 export const showsMaps = () => state.showMaps && view() === "mistakes";

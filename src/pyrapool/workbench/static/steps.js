@@ -4,17 +4,12 @@ import { nameClass } from "./classes.js";
 import { done, redo, undo, undone } from "./editing.js";
 import { showKeys } from "./help.js";
 import { STEPS, goTo } from "./navigation.js";
-import { JOBS, canTrain, isBusy, state, tally } from "./state.js";
+import { JOBS, canTrain, detects, isBusy, state, tally } from "./state.js";
 import { command } from "./sync.js";
 import { $, button, counted, div, icon, iconButton, key, paint, primary, span, toast } from "./widgets.js";
 
 // So many images of each class let a first model be measured.
 const FEW = 3;
-
-export const canDetect = () => tally().boxed + tally().masked > 0;
-
-// A detector leaves out the defects that have no box, so it is the default only once half of them have one.
-export const detects = () => canDetect() && (state.detect ?? 2 * tally().boxed >= tally().defective);
 
 export function train() {
   if (!canTrain()) return toast("Label some good parts first, or images of two classes.");
@@ -89,7 +84,8 @@ export function paintSteps() {
   $("#folder").textContent = state.folder;
   paint($("#steps"), state.step, () => Object.entries(STEPS).map(([step, name], index) =>
     button([span("number", String(index + 1)), name], () => goTo(step), { className: "step", ariaCurrent: step === state.step ? "step" : null })));
-  const saving = state.unsaved ? "Saving…" : state.failure || state.unreachable || state.status.problem ? "" : "Labels saved";
+  const { problem, gone, imported } = state.status, isAmiss = state.failure || problem || gone || imported;
+  const saving = state.unreachable ? "" : state.unsaved ? "Saving…" : isAmiss ? "" : "Labels saved";
   paint($("#history"), [saving, done.length, undone.length, tally().labelled > 0], () => [
     saving && tally().labelled > 0 && make("span", { className: "saved", title: state.table }, state.unsaved ? "" : icon("check"), span("", saving)),
     iconButton("undo", "Undo (Ctrl+Z)", undo, { disabled: !done.length }),

@@ -1,7 +1,7 @@
 // Keeps `state` in step with the server, which other tabs and programs may change too.
 
 import { get, post } from "./api.js";
-import { redraw, revise, state } from "./state.js";
+import { nowCalled, redraw, revise, state } from "./state.js";
 import { toast } from "./widgets.js";
 
 const BUSY_MILLISECONDS = 400, IDLE_MILLISECONDS = 1500;
@@ -23,6 +23,14 @@ export function wrote([before, after]) {
 
 export const forgetLabels = () => delete held.labels;
 
+// The model's answers, in the present names of its classes.
+function inPresentNames(results, status) {
+  for (const answer of [results?.proposals, results?.held].flatMap((each) => Object.values(each ?? {}))) {
+    answer.labels &&= [...new Set(answer.labels.map((label) => nowCalled(label, status)))];
+  }
+  return results;
+}
+
 const PARTS = {
   images: ({ folder, table, names }) => ({ folder, table, names }),
   labels: ({ marks, setup, good }) => ({ marks: new Map(Object.entries(marks)), setup, good }),
@@ -39,11 +47,12 @@ export const refresh = () => inTurn(async () => {
   try {
     const status = await get("status"), earlier = state.status;
     if (status.session !== earlier?.session) held = {};
+    if (JSON.stringify(status.renamed) !== JSON.stringify(earlier?.renamed)) delete held.results;
     const stale = Object.keys(PARTS).filter((part) => held[part] !== status.versions[part]);
     const answers = await Promise.all(stale.map((part) => get(part)));
     stale.forEach((part, index) => {
       if (part === "labels" && state.unsaved) return; // It lacks the edits that still wait their turn.
-      revise(PARTS[part](answers[index]));
+      revise(PARTS[part](part === "results" ? inPresentNames(answers[index], status) : answers[index]));
       held[part] = status.versions[part];
     });
     if (state.unreachable || JSON.stringify(status) !== JSON.stringify(earlier)) redraw({ status, unreachable: "" });

@@ -44,7 +44,7 @@ function isBlank(image) {
 }
 
 export function makeTile(name) {
-  const photo = make("img", { alt: "", draggable: false }), frame = div("frame", photo, div("map"), div("chips"), span("tick", icon("check")));
+  const photo = make("img", { alt: "", draggable: false }), frame = div("frame", photo, div("map"), div("found"), div("chips"), span("tick", icon("check")));
   const open = () => openViewer(shown().names, tile.place);
   const tile = make("div", { className: "tile", role: "option", title: name, ariaLabel: name }, frame, div("caption"));
   frame.append(iconButton("enlarge", "Open", (event) => { event.stopPropagation(); open(); }, { tabIndex: -1 }));
@@ -69,6 +69,14 @@ export function paintTile(tile, name, isCursor) {
     state.step !== "label" && verdictBadge(name),
   ]);
   paint(tile.querySelector(".caption"), [state.revision, view()], () => caption(name));
+  // Accepting a detector's proposal stores its findings, so they show.
+  const isProposed = state.step === "review" && state.results?.detects && !state.marks.has(name) && state.results.proposals[name];
+  const found = isProposed ? address("boxes", { name, trained: state.results.trained }) : null;
+  paint(tile.querySelector(".found"), found, () => {
+    const image = make("img", { alt: "", draggable: false });
+    if (found) load(image, found);
+    return found && image;
+  });
   const map = showsMaps() && mapFor(name) !== null ? mapAddress(name, mapFor(name)) : null;
   const layer = view() === "part" ? address("outline", { name, model: state.results.trained }) : map;
   paint(tile.querySelector(".map"), layer, () => {

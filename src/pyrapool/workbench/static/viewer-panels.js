@@ -1,16 +1,22 @@
 // The controls round the open image.
 
 import { classButton } from "./classes.js";
-import { boxesOf, labelsOf, proposalFor, state } from "./state.js";
+import { configure } from "./labelling.js";
+import { isDismissed } from "./marks.js";
+import { acceptFindings, nounFor, remove } from "./objects.js";
+import { change, chosen, findings, isFinding, isOutline, objects, pen, search, stage, trace, viewer } from "./opened.js";
+import { areaOf } from "./runs.js";
+import { labelsOf, state, unanswered } from "./state.js";
 import { guessParts, verdictBadge } from "./tiles.js";
-import * as open from "./viewer.js";
+import { BRUSHES, TOOLS, setBrush, takeTool } from "./tools.js";
+import { acceptLabel, giveClass, mapShown, nameOne, offersLabel, show, toggleContrast } from "./viewer.js";
 import { $, button, chip, counted, div, icon, iconButton, key, paint, percent, span } from "./widgets.js";
 
-const toggle = (content, isOn, onclick) => button(content, onclick, { ariaPressed: String(isOn) });
-const sizeOf = ([xmin, ymin, xmax, ymax]) => `${xmax - xmin} × ${ymax - ymin}`;
+const toggle = (content, isOn, onclick, more = {}) => button(content, onclick, { ariaPressed: String(isOn), ...more });
+const note = (className, text) => text && make("p", { className }, text);
 
 function title() {
-  const { viewer: { names, place }, stage, show } = open;
+  const { names, place } = viewer;
   return [
     iconButton("previous", "Previous (←)", () => show(place - 1), { disabled: place === 0 }),
     span("place", `${(place + 1).toLocaleString("en")} of ${names.length.toLocaleString("en")}`),
@@ -23,54 +29,82 @@ function title() {
 function mapChoice() {
   const { classes, good, inspects } = state.results, defects = classes.filter((name) => name !== good);
   const options = [[null, "No heat map"], ...(inspects ? [["", "Anomaly map"]] : []), ...defects.map((name) => [name, `Evidence for ${name}`])];
-  const onchange = ({ target }) => open.change({ map: options[target.selectedIndex][0] });
-  return make("select", { ariaLabel: "Heat map", onchange }, ...options.map(([map, text]) => make("option", { selected: map === open.mapShown().label }, text)));
+  const onchange = ({ target }) => change({ map: options[target.selectedIndex][0] });
+  return make("select", { ariaLabel: "Heat map", onchange }, ...options.map(([map, text]) => make("option", { selected: map === mapShown().label }, text)));
 }
 
-function tools() {
-  const { viewer, stage } = open;
-  return [
-    div("segments",
-      iconButton("minus", "Zoom out (−)", () => stage.zoomBy(0.5), { className: "button" }),
-      iconButton("plus", "Zoom in (+)", () => stage.zoomBy(2), { className: "button" }),
-      button("Fit", () => stage.fit()),
-      button("1:1", () => stage.zoomBy(1 / stage.zoom))),
-    toggle(["Contrast", key("C")], stage.contrast, open.toggleContrast),
-    toggle([icon("box"), "Draw boxes", key("B")], viewer.isDrawing, open.toggleDrawing),
-    state.results && mapChoice(),
-  ];
-}
+const tools = () => [
+  div("segments drawing", ...Object.entries(TOOLS).map(([tool, each]) =>
+    toggle([icon(tool), each.name, key(each.key)], viewer.tool === tool, () => takeTool(tool)))),
+  div("segments",
+    iconButton("minus", "Zoom out (−)", () => stage.zoomBy(0.5), { className: "button" }),
+    iconButton("plus", "Zoom in (+)", () => stage.zoomBy(2), { className: "button" }),
+    button("Fit", () => stage.fit()),
+    button("1:1", () => stage.zoomBy(1 / stage.zoom))),
+  toggle(["Contrast", key("C")], stage.contrast, toggleContrast),
+  state.results && mapChoice(),
+];
 
 function classBlock() {
-  const { viewer: { chosen, isDrawing }, stage } = open, box = boxesOf(stage.name)[chosen];
-  const [heading, pressed] = box ? ["This box shows", [box[0]]] : isDrawing ? ["The next box shows", [open.pen()]] : ["This image shows", labelsOf(stage.name)];
+  const item = chosen();
+  const [heading, pressed] = item ? [`This ${nounFor(item)} shows`, [item.label]]
+    : viewer.tool ? ["The next mark shows", [pen()]] : ["This image shows", labelsOf(stage.name)];
   return div("block", make("h3", {}, heading), div("class-list",
-    ...state.setup.classes.map((name) => classButton(name, () => open.giveClass(name), { ariaPressed: String(pressed.includes(name)) })),
-    button([icon("plus"), span("name", "New class"), key("N")], open.nameOne, { className: "class add" })));
+    ...state.setup.classes.map((name) => classButton(name, () => giveClass(name), { ariaPressed: String(pressed.includes(name)) })),
+    button([icon("plus"), span("name", "New class"), key("N")], nameOne, { className: "class add" })));
+}
+
+function toolBlock() {
+  const { name, hint, isRound } = TOOLS[viewer.tool], [min, max] = BRUSHES;
+  const width = make("input", { type: "range", min, max, oninput: ({ target }) => setBrush(target.valueAsNumber) });
+  return div("block", make("h3", {}, name),
+    isRound && make("label", { className: "option" }, "Width", width, key("[ ]")),
+    note("quiet", `${hint} To move about, drag with the right button, or pinch.`));
+}
+
+function row(item) {
+  const [xmin, ymin, xmax, ymax] = item.box, isChosen = item.id === viewer.chosen, isOffered = isFinding(item);
+  const size = isOffered ? percent(item.confidence) : isOutline(item) ? `${areaOf(item.mask).toLocaleString("en")} px²` : `${xmax - xmin} × ${ymax - ymin}`;
+  const content = [chip(item.label, item.label || "anomaly", isOffered ? "guess" : ""), span("count", size)];
+  return div(`class-row ${isOffered ? "finding" : "object"}`,
+    toggle(content, isChosen, () => change({ chosen: isChosen ? null : item.id }), { className: "class" }),
+    isOffered && iconButton("check", "Accept this finding", () => acceptFindings([item])),
+    iconButton("close", `${isOffered ? "Dismiss" : "Delete"} this ${nounFor(item)} (Del)`, () => remove(item)));
+}
+
+function dismissedButton() {
+  const count = viewer.found.filter(({ box }) => isDismissed(stage.name, box)).length;
+  const restore = () => configure("Brought the findings back", { dismissed: state.setup.dismissed.filter(([name]) => name !== stage.name) });
+  return count > 0 && button(`Show ${count} dismissed`, restore, { className: "button small" });
 }
 
 function modelBlock() {
-  const { stage } = open, answer = [verdictBadge(stage.name), ...guessParts(stage.name)].filter(Boolean);
-  const found = open.findings();
-  if (!answer.length && !found.length) return null;
-  return div("block", make("h3", {}, state.results.held[stage.name] ? "The model, without this image" : "The model proposes"),
-    div("answer", ...answer),
-    proposalFor(stage.name) && button([icon("check"), "Accept the label", !found.length && key("A")], open.acceptLabel),
-    found.length > 0 && button([icon("box"), `Accept ${counted(found.length, "finding")}`, key("A")], open.acceptFindings),
-    found.length > 0 && make("p", { className: "quiet" }, "Or click one dashed box to accept it, and drag its corners to correct it."));
+  const answer = [verdictBadge(stage.name), ...guessParts(stage.name)].filter(Boolean), found = findings();
+  const takesAll = !found.some(({ id }) => id === viewer.chosen), { searching, searchProblem } = viewer;
+  const rest = [
+    searchProblem && note("warning", `The search for defects failed. ${searchProblem}`),
+    searchProblem && button("Search again", () => search(true)),
+    state.results.detects && !searching && !searchProblem && !viewer.found.length && note("quiet", "It finds no defect here."),
+    offersLabel() && !searchProblem && button([icon("check"), "Accept the label", !found.length && key("A")], acceptLabel),
+    found.length > 0 && button([icon("check"), `Accept ${counted(found.length, "finding")}`, takesAll && key("A")], () => acceptFindings(found)),
+    ...found.map(row),
+    found.length > 0 && note("quiet", `Dismiss the false ones. To correct one, ${found.some(isOutline) ? "use the brush or the eraser" : "drag a corner"}.`),
+    dismissedButton(),
+  ].filter(Boolean);
+  const heading = state.results.held[stage.name] ? "The model, without this image" : "The model proposes";
+  return answer.length + rest.length > 0 && div("block", make("h3", {}, heading), answer.length > 0 && div("answer", ...answer), ...rest);
 }
 
-function boxBlock() {
-  const { viewer, stage } = open, boxes = boxesOf(stage.name);
-  const row = ([name, box], index) => div("class-row",
-    button([chip(name), span("count", sizeOf(box))], () => open.change({ chosen: index }), { className: "class", ariaPressed: String(index === viewer.chosen) }),
-    iconButton("close", "Delete this box (Del)", () => open.deleteBox(index)));
-  const hint = viewer.isDrawing && make("p", { className: "quiet" }, "Drag round every defect in the image. Drag with the right button to move about.");
-  return (boxes.length > 0 || hint) && div("block", make("h3", {}, "Boxes"), ...boxes.map(row), hint);
-}
+const side = () => [
+  note("alarm", unanswered() || state.failure),
+  classBlock(),
+  viewer.tool && toolBlock(),
+  state.results && modelBlock(),
+  (objects().length > 0 || viewer.tracing.problem) && div("block", make("h3", {}, "Marked"), note("warning", viewer.tracing.problem), ...objects().map(row)),
+];
 
 function facts() {
-  const { stage: { width, height, zoom, isReady, awaitsMap }, viewer: { pixel, searching } } = open;
+  const { width, height, zoom, isReady, awaitsMap } = stage, { pixel, searching } = viewer;
   const value = pixel?.values ? `: ${pixel.values.map((each) => Number(each.toPrecision(6))).join(", ")}` : "";
   const waiting = (awaitsMap || searching) && "The model is looking…";
   return isReady ? [`${width} × ${height} px`, percent(zoom), pixel && `x ${pixel.x}, y ${pixel.y}${value}`, waiting].filter(Boolean).join("  ·  ") : "";
@@ -78,13 +112,15 @@ function facts() {
 
 export function paintViewer() {
   if (!$("#viewer").open) return;
-  const { viewer, stage } = open, map = open.mapShown();
-  if (viewer.chosen >= boxesOf(stage.name).length) viewer.chosen = -1; // After an undo.
-  open.search();
+  const map = mapShown(), { searching, searchProblem, tracing } = viewer;
+  search();
+  trace();
   stage.showMap(map.url);
   paint($("#viewer-title"), [stage.name, viewer.place, viewer.names.length], title);
-  paint($("#viewer-tools"), [stage.contrast, viewer.isDrawing, map, state.results?.classes], tools);
-  paint($("#viewer-side"), [state.revision, stage.name, viewer.chosen, viewer.isDrawing, open.pen(), viewer.found], () => [classBlock(), modelBlock(), boxBlock()]);
+  paint($("#viewer-tools"), [stage.contrast, viewer.tool, map, state.results?.classes], tools);
+  const waits = [Boolean(searching), searchProblem, Object.keys(tracing), unanswered(), state.failure];
+  paint($("#viewer-side"), [state.revision, stage.name, viewer.chosen, viewer.tool, pen(), findings().map(({ id }) => id), waits], side);
+  for (const slider of document.querySelectorAll("#viewer-side input")) slider.value = viewer.brush;
   $("#viewer-stage p").textContent = stage.problem || (stage.isReady ? "" : "Reading the image…");
   $("#viewer-facts").textContent = facts();
   stage.draw();

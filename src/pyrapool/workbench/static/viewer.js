@@ -1,27 +1,20 @@
-// One image, full screen: its pixels, its maps, its boxes and the model's findings.
+// One image, full screen: going from image to image, and what the keys do there.
 
 import { get } from "./api.js";
-import { BoxTool } from "./boxes.js";
 import { moveCursor } from "./choosing.js";
-import { onReplay } from "./editing.js";
-import { accept, askForClass, label, setBoxes, unlabel } from "./labelling.js";
+import { onReplay, redo, undo } from "./editing.js";
+import { accept, askForClass, label, unlabel } from "./labelling.js";
+import { acceptFindings, askWhat, relabel, remove } from "./objects.js";
+import { change, chosen, findings, isFinding, isReady, items, pen, search, stage, takePen, viewer } from "./opened.js";
+import { drawCorners, drawItem, drawRing } from "./overlay.js";
+import { Pointer } from "./pointer.js";
 import { mapAddress, mapFor, shown, showsMaps } from "./sections.js";
-import { Stage } from "./stage.js";
-import { boxesOf, labelsOf, redraw, state, tally } from "./state.js";
-import { $, counted, toast } from "./widgets.js";
+import { labelsOf, proposalFor, state, tally } from "./state.js";
+import { TOOLS, brushRadius, closePolygon, plan, setBrush, takeTool } from "./tools.js";
+import { $, toast } from "./widgets.js";
 
-// A finding that shares this much with a box (intersection over union) is that box.
-const SAME_OBJECT = 0.3, HOVER_MILLISECONDS = 150;
-
-// `map` is null for none, true for the most telling one, "" for the anomaly map, or a class.
-export const viewer = { names: [], place: 0, isDrawing: false, chosen: -1, map: null, lastPen: null, found: [], searching: null, pixel: null };
-export const stage = new Stage($("#viewer canvas"), (context) => tool.draw(context), () => redraw());
-let hoverTimer, searched = null;
-
-export function change(changes) {
-  Object.assign(viewer, changes);
-  redraw();
-}
+const HOVER_MILLISECONDS = 150;
+let hoverTimer, hovered = null;
 
 export function openViewer(names, place) {
   $("#viewer").showModal();
@@ -29,10 +22,11 @@ export function openViewer(names, place) {
   show(place);
 }
 
+// Each image opens with no tool in hand, so that a drag moves it and a digit labels it.
 export function show(place) {
   if (viewer.names[place] === undefined) return;
   stage.show(viewer.names[place]);
-  change({ place, chosen: -1, pixel: null });
+  change({ place, chosen: null, tool: null, corners: [], pixel: null });
 }
 
 // A label moves on to the next image, so undoing it moves back.
@@ -44,95 +38,74 @@ $("#viewer").onclose = () => {
   if (shown().names.includes(stage.name)) moveCursor(shown().names.indexOf(stage.name));
 };
 
-// Asks for the model's findings in the open image. Those of a model that has seen no box are rough, so they wait for the box tool.
-export async function search() {
-  const { name } = stage, isWanted = $("#viewer").open && state.results && (state.results.detects || viewer.isDrawing);
-  const wanted = isWanted ? `${state.results.trained} ${state.results.position} ${name}` : null;
-  if (wanted === searched) return;
-  searched = wanted;
-  viewer.searching?.abort();
-  change({ found: [], searching: wanted && new AbortController() });
-  const found = wanted && await get("findings", { name }, viewer.searching.signal).catch(() => []);
-  if (found && wanted === searched) change({ found, searching: null });
-}
-
 export function mapShown() {
   const label = !state.results || viewer.map === null ? null : viewer.map === true ? mapFor(stage.name) : viewer.map;
   return { label, url: label === null ? null : mapAddress(stage.name, label) };
 }
 
-function overlap(a, b) {
-  const area = ([xmin, ymin, xmax, ymax]) => Math.max(0, xmax - xmin) * Math.max(0, ymax - ymin);
-  const shared = area([Math.max(a[0], b[0]), Math.max(a[1], b[1]), Math.min(a[2], b[2]), Math.min(a[3], b[3])]);
-  return shared / (area(a) + area(b) - shared);
-}
-
-// The model's findings that no box covers yet.
-export const findings = () => viewer.found.filter(({ box }) => !boxesOf(stage.name).some(([, own]) => overlap(own, box) > SAME_OBJECT));
-
-const isDefect = (name) => name && name !== state.good && state.setup.classes.includes(name);
-
-// The class of the next box.
-export const pen = () => [viewer.lastPen?.name === stage.name && viewer.lastPen.label, ...labelsOf(stage.name), viewer.lastPen?.label].find(isDefect) ?? "";
-
-const askWhat = () => askForClass("What does the box show?", "Label");
-
-export async function addBoxes(verb, items) {
-  const { name } = stage, fallback = items.every((item) => isDefect(item.label)) ? "" : pen() || await askWhat();
-  if (fallback === null) return;
-  const added = items.map((item) => [isDefect(item.label) ? item.label : fallback, item.box, ""]), earlier = boxesOf(name);
-  setBoxes(`${verb} ${counted(added.length, "box", "boxes")}`, name, [...earlier, ...added]);
-  change({ chosen: added.length === 1 ? earlier.length : -1, lastPen: { name, label: added.at(-1)[0] } });
-}
-
-function changeBox(description, index, replace) {
-  setBoxes(description, stage.name, boxesOf(stage.name).flatMap((mark, other) => (other === index ? replace(mark) : [mark])));
-}
-
-export function deleteBox(index) {
-  changeBox("Deleted a box", index, () => []);
-  change({ chosen: -1 });
-}
-
-// A class goes to the chosen box, or to the next box while drawing, and otherwise to the image.
+// A class goes to the chosen item, or to the next object while a tool is in hand, and otherwise to the image.
 export function giveClass(name) {
-  if (name !== state.good && (viewer.chosen >= 0 || viewer.isDrawing)) {
-    if (viewer.chosen >= 0) changeBox(`Labelled a box as ${name}`, viewer.chosen, ([, ...rest]) => [[name, ...rest]]);
-    else label([], name); // Adds the class, if it is new.
-    return change({ lastPen: { name: stage.name, label: name } });
+  if (name !== state.good && chosen()) return relabel(chosen(), name);
+  if (name !== state.good && viewer.tool) {
+    label([], name); // Adds the class, if it is new.
+    return takePen(name);
   }
-  label([stage.name], name);
-  if (!tally().several && labelsOf(stage.name).includes(name)) show(viewer.place + 1);
+  if (label([stage.name], name) && !tally().several && labelsOf(stage.name).includes(name)) show(viewer.place + 1);
 }
 
 export async function nameOne() {
-  const name = await (viewer.chosen >= 0 ? askWhat() : askForClass(viewer.isDrawing ? "What does the next box show?" : "Label this image as…", "Label"));
+  const name = await (chosen() ? askWhat() : viewer.tool ? askWhat("What does the next mark show?") : askForClass("Label this image as…", "Label"));
   if (name) giveClass(name);
 }
+
+// A detector's defects are its findings, so the only label that it offers is that of a good part.
+export const offersLabel = () =>
+  Boolean(proposalFor(stage.name)) && !(state.results.detects && (viewer.found.length > 0 || proposalFor(stage.name)[0] !== state.good));
 
 export function acceptLabel() {
   // Otherwise the image would be left without the boxes that are about to show.
   if (viewer.searching) return toast("The model is still looking at this image.");
-  if (accept([stage.name]) && !viewer.isDrawing) show(viewer.place + 1);
+  if (viewer.searchProblem || !offersLabel()) return toast("There is nothing to accept here. Give the image its class, or go on with →.");
+  accept([stage.name]);
+  if (!viewer.tool) show(viewer.place + 1);
 }
 
-export const acceptFindings = () => addBoxes("Accepted", findings());
-export const toggleDrawing = () => change({ isDrawing: !viewer.isDrawing, chosen: -1 });
-export const toggleContrast = () => stage.setContrast(!stage.contrast);
+function acceptOffer() {
+  const found = chosen() && isFinding(chosen()) ? [chosen()] : findings();
+  if (!found.length) acceptLabel();
+  else if (isReady()) acceptFindings(found);
+}
 
-const remove = () => (viewer.chosen >= 0 ? deleteBox(viewer.chosen) : !viewer.isDrawing && unlabel([stage.name]));
+export const toggleContrast = () => stage.setContrast(!stage.contrast);
+const takeCornerBack = () => change({ corners: viewer.corners.slice(0, -1) });
+
+function onDelete() {
+  if (viewer.corners.length) takeCornerBack();
+  else if (chosen()) remove(chosen());
+  else if (!viewer.tool) unlabel([stage.name]);
+}
+
+function onEscape() {
+  if (viewer.corners.length || chosen()) change({ corners: [], chosen: null });
+  else if (viewer.tool) takeTool(null);
+  else $("#viewer").close();
+}
 
 export const viewerKeys = {
   arrowleft: () => show(viewer.place - 1),
   arrowright: () => show(viewer.place + 1),
-  escape: () => (viewer.chosen >= 0 ? change({ chosen: -1 }) : $("#viewer").close()),
+  escape: onEscape,
+  enter: closePolygon,
+  "ctrl+z": ({ shiftKey }) => (shiftKey ? redo() : viewer.corners.length ? takeCornerBack() : undo()),
   "+": () => stage.zoomBy(2),
   "=": () => stage.zoomBy(2),
   "-": () => stage.zoomBy(0.5),
-  delete: remove,
-  backspace: remove,
-  a: () => (findings().length ? acceptFindings() : acceptLabel()),
-  b: toggleDrawing,
+  "[": () => setBrush(viewer.brush / 1.4),
+  "]": () => setBrush(viewer.brush * 1.4),
+  delete: onDelete,
+  backspace: onDelete,
+  ...Object.fromEntries(Object.entries(TOOLS).map(([tool, { key }]) => [key.toLowerCase(), () => takeTool(tool)])),
+  a: acceptOffer,
   c: toggleContrast,
   f: () => stage.fit(),
   m: () => change({ map: viewer.map === null ? true : null }),
@@ -140,8 +113,9 @@ export const viewerKeys = {
   class: giveClass,
 };
 
-function onHover(x, y) {
-  const { name } = stage, isInside = x >= 0 && y >= 0 && x < stage.width && y < stage.height;
+function onHover(point) {
+  const { name } = stage, [x, y] = (point ?? [-1, -1]).map(Math.floor), isInside = x >= 0 && y >= 0 && x < stage.width && y < stage.height;
+  hovered = point;
   clearTimeout(hoverTimer);
   change({ pixel: isInside ? { x, y } : null });
   hoverTimer = isInside && setTimeout(async () => {
@@ -150,11 +124,12 @@ function onHover(x, y) {
   }, HOVER_MILLISECONDS);
 }
 
-export const tool = new BoxTool(stage, {
-  findings, pen, onHover,
-  get chosen() { return viewer.chosen; },
-  get isDrawing() { return viewer.isDrawing; },
-  onChoose: (chosen) => change({ chosen }),
-  onAccept: (finding) => addBoxes("Accepted", [finding]),
-  onBox: (index, box) => (index < 0 ? addBoxes("Drew", [{ box }]) : changeBox("Changed a box", index, ([name, , mask]) => [[name, box, mask]])),
-});
+export const pointer = new Pointer(stage, plan, onHover);
+
+stage.drawOver = (context) => {
+  const { gesture } = pointer;
+  for (const item of items()) if (item.id !== gesture?.replaces) drawItem(context, item, item.id === viewer.chosen);
+  gesture?.draw(context);
+  if (viewer.corners.length) drawCorners(context, viewer.corners, hovered, pen());
+  if (hovered && TOOLS[viewer.tool]?.isRound) drawRing(context, hovered, brushRadius(), viewer.tool === "brush" ? pen() : "");
+};

@@ -8,6 +8,7 @@ const ICONS = {
   close: "M6 6l12 12M18 6 6 18", check: "m5 13 4 4L19 7", plus: "M12 5v14M5 12h14", minus: "M5 12h14",
   previous: "m15 5-7 7 7 7", next: "m9 5 7 7-7 7", more: "M5 12h.5M12 12h.5M19 12h.5",
   enlarge: "M14 4h6v6M10 20H4v-6M20 4l-6 6M4 20l6-6", box: "M5 6h14v12H5z",
+  polygon: "m5 9 8-5 7 6-3 10-11-2z", brush: "M20 4 10 14M10 14c-4-1-3 5-6 6 5 1 9-1 6-6z", eraser: "m9 20-5-5L15 4l6 6-10 10zM9 10l6 6M11 20h9",
   keys: "M3 6h18v12H3zM7 10h.1M12 10h.1M17 10h.1M8 14h8",
 };
 

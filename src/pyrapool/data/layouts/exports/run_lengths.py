@@ -33,14 +33,19 @@ def place_runs(counts: Sequence[int], frame: Region, by_column: bool = False) ->
     return Placed(region, RunLengths(runs, frame, by_column))
 
 
-def parse_starts(cell: str, size: tuple[int, int]) -> RunLengths:
-    """Reads Kaggle's `EncodedPixels`: the start and length of each run, down the columns, from pixel 1."""
+def parse_numbers(cell: str) -> list[int]:
+    """Gives the numbers of a cell of `EncodedPixels`, which come in pairs."""
     words = cell.strip("[]").replace(",", " ").split()
     if len(words) % 2 or not all(word.isascii() and word.isdigit() and len(word) < 12 for word in words):
         raise DataError(
             f"the runs are '{cell[:40]}'. Give the start and the length of each, as in '7 3 20 4'."
         )
-    starts, lengths = np.array(list(map(int, words)), np.int64).reshape(-1, 2).T
+    return list(map(int, words))
+
+
+def parse_starts(cell: str, size: tuple[int, int]) -> RunLengths:
+    """Reads Kaggle's `EncodedPixels`: the start and length of each run, down the columns, from pixel 1."""
+    starts, lengths = np.array(parse_numbers(cell), np.int64).reshape(-1, 2).T
     counts = np.diff(
         np.column_stack([starts, starts + lengths]).ravel() - 1, prepend=0, append=size[0] * size[1]
     )
