@@ -1,4 +1,4 @@
-"""Classify images of any size, from few labels, on an ordinary CPU."""
+"""Inspect and classify images of any size, from few labels, on an ordinary CPU."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,9 +10,20 @@ if TYPE_CHECKING:
     from pyrapool.core.sample import Region, Sample
     from pyrapool.data import read_image
     from pyrapool.inference.findings import Finding
+    from pyrapool.inference.prediction import Prediction
 
-__version__ = "0.1.0"
-__all__ = ["Annotation", "Classifier", "Finding", "PyrapoolError", "Region", "Sample", "load", "read_image"]
+__version__ = "0.2.0"
+__all__ = [
+    "Annotation",
+    "Classifier",
+    "Finding",
+    "Prediction",
+    "PyrapoolError",
+    "Region",
+    "Sample",
+    "load",
+    "read_image",
+]
 
 # Imported on first use, so that the command starts at once.
 _HOMES = {
@@ -20,6 +31,7 @@ _HOMES = {
     "Classifier": "classifier",
     "load": "classifier",
     "Finding": "inference.findings",
+    "Prediction": "inference.prediction",
     "PyrapoolError": "core.errors",
     "Region": "core.sample",
     "Sample": "core.sample",

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from pyrapool.core.sample import Decoded, Region, Sample
+from pyrapool.core.sample import Region, Sample
+from pyrapool.core.source import Decoded
 from pyrapool.core.targets import Targets
 from pyrapool.methods.mspyrpool import METHOD, stages
 from pyrapool.methods.mspyrpool.augmentation import Augmentation, describe_augmentation, draw_augmentations

@@ -16,7 +16,7 @@ from PIL import Image
 from pyrapool import load
 from pyrapool.core.errors import OutputError
 from pyrapool.core.reasons import REASONS
-from pyrapool.core.sample import Decoded
+from pyrapool.core.source import Decoded
 from pyrapool.data import read_image
 from pyrapool.inference.model import Model
 from pyrapool.station.judging import Frame

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pyrapool.core.sample import Region, Source
+from pyrapool.core.source import Region, Source
 
 # The label of a place that counts neither for nor against any class. The name is LabelMe's.
 IGNORE = "__ignore__"

@@ -8,7 +8,8 @@ from threading import Lock
 import numpy as np
 
 from pyrapool.core.errors import DataError
-from pyrapool.core.sample import Decoded, Record, Region, Sample
+from pyrapool.core.sample import Region, Sample
+from pyrapool.core.source import Decoded, Record
 from pyrapool.data.decoding import decode_file
 from pyrapool.data.decoding.pixels import from_array
 from pyrapool.data.ignoring import blank_out

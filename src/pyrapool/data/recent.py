@@ -4,7 +4,7 @@ from collections import OrderedDict
 from pathlib import Path
 from threading import Lock
 
-from pyrapool.core.sample import Decoded, Planes
+from pyrapool.core.source import Decoded, Planes
 from pyrapool.data.decoding import decode_file
 
 SMALLEST_KEPT_BYTES = 4 * 2**20

@@ -38,7 +38,7 @@ class DriftMonitor:
             self._model, self._test = model, DriftTest(model.drift) if model.drift else None
             self._recent.clear()
             if self._test is None:
-                self._progress.inform("This model is of format 1, and cannot tell drift. Train it again.")
+                self._progress.inform("This model is too old to tell drift. Train it again.")
         if self._test is None:
             return None
         if isinstance(result, Prediction) and (key := _identity(sample, result)) not in self._recent:

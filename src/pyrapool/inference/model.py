@@ -15,7 +15,8 @@ from pyrapool.core.evidence import Evidence
 from pyrapool.core.predictor import Output, Predictor, Scores
 from pyrapool.core.reasons import PASS, REASONS
 from pyrapool.core.run import Run
-from pyrapool.core.sample import Decoded, Region, Sample
+from pyrapool.core.sample import Region, Sample
+from pyrapool.core.source import Decoded
 from pyrapool.data.appearance import appearance
 from pyrapool.data.loading import load_decoded
 from pyrapool.data.names import is_good

@@ -18,7 +18,7 @@ from pyrapool.core.cancellation import Cancellation, Cancelled
 from pyrapool.core.errors import OutputError, first_line
 from pyrapool.core.reasons import REASONS, VERDICTS
 from pyrapool.core.run import POLL_SECONDS, Run
-from pyrapool.core.sample import Decoded, Planes
+from pyrapool.core.source import Decoded, Planes
 from pyrapool.deploy.live_model import Loaded
 from pyrapool.inference.drawing import draw_findings
 from pyrapool.inference.findings import Finding

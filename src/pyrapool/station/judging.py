@@ -12,7 +12,8 @@ import numpy as np
 from pyrapool.core.cancellation import Cancelled
 from pyrapool.core.errors import DataError
 from pyrapool.core.run import Progress, Run
-from pyrapool.core.sample import Decoded, Sample
+from pyrapool.core.sample import Sample
+from pyrapool.core.source import Decoded
 from pyrapool.deploy.live_model import Loaded
 from pyrapool.inference.drift_monitor import DriftMonitor
 from pyrapool.inference.prediction import Prediction

@@ -11,7 +11,7 @@ from zlib import crc32
 import numpy as np
 
 from pyrapool.core.errors import DataError
-from pyrapool.core.sample import Decoded, Planes
+from pyrapool.core.source import Decoded, Planes
 from pyrapool.data import decode_bytes
 
 # This many rows are compared. One counts as noisy if this share of its pixels differ from their neighbours.

@@ -114,7 +114,6 @@ def validate(
         Outcomes.of(targets, logits, np.zeros(len(held), bool)),
         ood_scores[held].astype(np.float32),
     )
-    assert ledger.appearances is not None
     learned = {
         "drift": fit_reference(ledger.appearances, final, targets.signs, groups, targets.multilabel),
         "predictor": fit.predictor,

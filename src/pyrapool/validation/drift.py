@@ -83,7 +83,7 @@ def fit_reference(
     """Sets the cutoffs from N training images.
 
     Args:
-        appearances: N x 3; NaN for an image from a model of format 1.
+        appearances: N x 3; NaN for an image that was not measured.
         held_out: their scores while they were held out; NaN for one that never was.
         signs: N x K, their labels. They give the stratum of an image that has no scores.
         groups: N. A bound counts groups, since the images of one are much alike.

@@ -10,7 +10,7 @@ from warnings import warn
 import numpy as np
 
 from pyrapool.core.errors import DataError, Notice
-from pyrapool.core.sample import Decoded, Planes
+from pyrapool.core.source import Decoded, Planes
 from pyrapool.data.decoding.foreign import FOREIGN_SIGNATURES
 from pyrapool.data.messages import open_regular
 from pyrapool.data.planes import ALL_PLANES, parse_planes

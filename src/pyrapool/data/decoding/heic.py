@@ -5,7 +5,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pyrapool.core.errors import DataError
-from pyrapool.core.sample import Decoded
+from pyrapool.core.source import Decoded
 from pyrapool.data.decoding.pixels import arrange, check_size, flatten, scale
 
 

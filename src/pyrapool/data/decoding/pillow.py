@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from pyrapool.core.errors import DataError
 from pyrapool.core.limits import MAX_PIXELS
-from pyrapool.core.sample import Decoded
+from pyrapool.core.source import Decoded
 from pyrapool.data.decoding.pixels import arrange, check_size, flatten, scale, too_large
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "AVIF")

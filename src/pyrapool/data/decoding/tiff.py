@@ -12,7 +12,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
-from pyrapool.core.sample import Decoded, Planes
+from pyrapool.core.source import Decoded, Planes
 from pyrapool.data.decoding.pixels import arrange, check_size, flatten, scale
 from pyrapool.data.decoding.plain_arrays import plain_axes
 from pyrapool.data.decoding.stacks import Stack, check_complete, page_stack, project, series_stack

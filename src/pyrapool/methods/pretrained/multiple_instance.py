@@ -29,7 +29,7 @@ class MultipleInstanceClassifier(nn.Module):
 
     Args:
         weights: K x M.
-        length_weights: K; `None` in a model of format 1.
+        length_weights: K.
         bias: K.
 
     Shape:
@@ -38,26 +38,21 @@ class MultipleInstanceClassifier(nn.Module):
     """
 
     weights: Tensor
-    length_weights: Tensor | None
+    length_weights: Tensor
     bias: Tensor
 
     def __init__(
-        self, weights: np.ndarray, length_weights: np.ndarray | None, bias: np.ndarray, top_k: int = TOP_K
+        self, weights: np.ndarray, length_weights: np.ndarray, bias: np.ndarray, top_k: int = TOP_K
     ) -> None:
         super().__init__()
         self.register_buffer("weights", torch.tensor(weights))
-        self.register_buffer(
-            "length_weights", None if length_weights is None else torch.tensor(length_weights)
-        )
+        self.register_buffer("length_weights", torch.tensor(length_weights))
         self.register_buffer("bias", torch.tensor(bias))
         self.top_k = top_k
 
     def maps(self, tokens: Tensor) -> Tensor:
         """Returns the ... x K responses of ... x M whitened tokens."""
-        responses = tokens @ self.weights.T
-        if self.length_weights is None:
-            return responses
-        return responses + tokens.square().sum(-1, keepdim=True) * self.length_weights
+        return tokens @ self.weights.T + tokens.square().sum(-1, keepdim=True) * self.length_weights
 
     def forward(self, candidates: Tensor) -> Tensor:
         return self.maps(candidates).mT.topk(self.top_k, sorted=False).values.logsumexp(2) + self.bias

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyrapool.core.cancellation import check_cancelled
-from pyrapool.core.sample import Decoded, Planes
+from pyrapool.core.source import Decoded, Planes
 from pyrapool.data.decoding.pixels import from_array
 from pyrapool.station.judging import Frame
 from pyrapool.station.settings import Settings

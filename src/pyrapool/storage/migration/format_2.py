@@ -10,8 +10,16 @@ from pyrapool.storage.migration.views import with_views
 def from_format_2(model: dict[str, Any], tensors: dict[str, np.ndarray]) -> dict[str, Any]:
     """Returns the record `model`, given format 2's. Tensors that it has to compute are added to `tensors`."""
     _ledgers(model, tensors)
+    _class_maps(model["predictor"], tensors)
     with_views(model, tensors)
     return model
+
+
+def _class_maps(predictor: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
+    """Those that were learned under format 1 give no weight to a token's length."""
+    if (maps := predictor["head"].get("instances")) and maps["length_weights"] is None:
+        tensors["length_weights"] = np.zeros_like(tensors[maps["bias"]["tensor"]])
+        maps["length_weights"] = {"tensor": "length_weights"}
 
 
 def _ledgers(model: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:

@@ -97,7 +97,7 @@ class MultipleInstanceClassifier(FileRecord):
     builds = "methods.pretrained.multiple_instance.MultipleInstanceClassifier"
     kind: Literal["multiple-instance"]
     weights: Matrix
-    length_weights: Vector | None
+    length_weights: Vector
     bias: Vector
     top_k: PositiveInt
 
