@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -52,12 +53,15 @@ def predicted(pyrapool, model, data):
 
 def test_good_parts_alone_have_no_accuracy(pyrapool, tiny):
     settings = [f"--set={key}={value}" for key, value in tiny.items()]
-    status, trained, _ = pyrapool("train", "train/good", "-o", "m", "--report", "r.html", *settings)
+    status, trained, messages = pyrapool("train", "train/good", "-o", "m", "--report", "r.html", *settings)
     assert status == 0
     assert trained.splitlines()[-1].startswith("Next: measure missed defects with `pyrapool evaluate m DATA`")
+    assert trained.startswith("Not yet shown to be safe")
+    assert not re.search("token|ridge|kernel|AUROC", trained + messages + pyrapool("info", "m")[1])
+    assert "view_tokens" in pyrapool("info", "m", "--verbose")[1]
     for out in (trained, pyrapool("info", "m")[1], pyrapool("review", "m")[1]):
         assert "Missed defects: unmeasured" in out
-        assert trained.splitlines()[2] in out
+        assert trained.splitlines()[3] in out
         assert not [text for text in SILLY if text in out]
     assert "unmeasured" in Path("r.html").read_text("utf-8")
     summary = json.loads(pyrapool("info", "m", "--json")[1])
@@ -87,6 +91,11 @@ def test_evaluate_counts_every_image_as_predict_judges_it(pyrapool):
     out = pyrapool("evaluate", "alone", "test")[1]
     assert out.startswith(f"Missed defects: {passed[~good].sum()} of 8 (")
     assert result["escapes"][0] in out
+
+
+def test_a_part_with_two_defects_is_one_defective_part(pyrapool):
+    Path("t.csv").write_text("path,label\ntest/spot/0.png,spot\ntest/spot/0.png,bar\ntest/good/0.png,good\n")
+    assert pyrapool("evaluate", "alone", "t.csv")[1].startswith("Missed defects: 0 of 1 ")
 
 
 def test_a_row_of_the_table_is_what_review_then_gives(pyrapool):
@@ -144,7 +153,8 @@ def test_the_only_image_of_a_defect_counts_and_the_model_keeps_the_figures(tiny)
 def test_a_model_at_chance_says_so_and_doubts_no_label(pyrapool):
     write_parts(Path("noise/good"), 16, 7)
     write_parts(Path("noise/hidden"), 16, 8)
-    out = pyrapool("train", "noise", "-o", "m", "--method", "llc", "--set", "words=8")[1]
+    out = pyrapool("train", "noise", "-o", "m", "--method", "llc", "--set", "words=8", "--verbose")[1]
+    assert out.startswith("Not safe")
     assert ("Not usable" in out, "mislabelled" in out) == (True, False)
     assert ["0.99", "none", "-", "-", "-"] in [line.split() for line in out.splitlines()]
     assert out.endswith("Next: add images, and train again.\n")

@@ -32,7 +32,9 @@ def rows(text):
 
 def test_train_names_a_mislabelled_image_and_stores_the_policy(train, pyrapool):
     shutil.move("photos/down/4.png", "photos/across")
-    status, out, err = train("photos", "--good", "slanted", "--review-below", "0.6", "--report", "r.html")
+    status, out, err = train(
+        "photos", "--good", "slanted", "--review-below", "0.6", "--report", "r.html", "-v"
+    )
     assert status == 0
     assert "a surface, or a whole scene" in err
     assert out.partition("mislabelled")[2].splitlines()[2].split()[:3] == [

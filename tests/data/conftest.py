@@ -2,6 +2,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pyrapool.core.wording import on_the_command_line
+
+
+@pytest.fixture(autouse=True)
+def options_as_flags():
+    with on_the_command_line():
+        yield
+
 
 @pytest.fixture
 def put(tmp_path):

@@ -77,7 +77,7 @@ def test_an_inspectors_graph_gives_its_verdicts_by_default(plate_inspector, belt
 
 
 def test_a_verdict_that_could_differ_is_refused(untaught_detectors, tmp_path):
-    with pytest.raises(PyrapoolError, match="give --no-verdict"):
+    with pytest.raises(PyrapoolError, match="maps alone"):
         export.export_model(untaught_detectors[0], tmp_path / "m.onnx", Run())
 
 

@@ -215,7 +215,7 @@ def test_resnet_50(hub, stripes):
 
 
 def test_offline_names_the_files_and_the_other_methods(offline, stripes):
-    with pytest.raises(PyrapoolError, match=r"(?s)model\.safetensors.*--start-from.*--method mlcw"):
+    with pytest.raises(PyrapoolError, match=r"(?s)model\.safetensors.*start=MODEL.*method='mlcw'"):
         Classifier().fit(*stripes(2))
 
 

@@ -191,7 +191,7 @@ def test_the_class_of_good_parts(tiny):
     images, options = parts(3, 0) + parts(3, 1, "bar"), tiny | {"views": False}
     with pytest.raises(PyrapoolError, match="'Good' and 'ok' could each be"):
         Classifier(**options).fit(images, ["ok"] * 3 + ["Good"] * 3)
-    with pytest.raises(PyrapoolError, match="name the class with --good"):
+    with pytest.raises(PyrapoolError, match="name the class with `good`"):
         Classifier(**options).fit(images, ["fine"] * 6)
     assert verdicts(
         Classifier(no_good=True, **options).fit(images, ["ok"] * 3 + ["bar"] * 3), images[:1]
@@ -248,7 +248,7 @@ def test_a_part_that_fails_has_a_rough_finding_on_its_defect(inspector):
     assert (faint.verdict, faint.findings[0].confidence < 0.5) == ("pass", True)
     (scaled,) = classifier.set_rules(mm_per_pixel=0.5).detect(parts(1, 2, "spot"))
     assert scaled.findings[0].length_mm == scaled.findings[0].length / 2
-    with pytest.raises(PyrapoolError, match="Train it with --detect"):
+    with pytest.raises(PyrapoolError, match="Train it with `detect=True`"):
         classifier.set_rules("rules.csv")
 
 

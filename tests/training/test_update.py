@@ -54,7 +54,7 @@ def test_refusals(two_classes, stripes):
         two_classes.update(images[:1] * 2, ["down", "slanted"])
     with pytest.raises(PyrapoolError, match="one label an image"):
         two_classes.update(images[:1], [{"down", "slanted"}])
-    with pytest.raises(PyrapoolError, match="Run `train`"):
+    with pytest.raises(PyrapoolError, match="Train again"):
         Classifier("llc", words=8).fit(images, labels).update(images, labels)
 
 

@@ -151,6 +151,6 @@ def test_a_model_of_format_1_says_that_it_cannot_tell_until_it_is_updated(pyrapo
     old = Path(__file__).parents[1] / "storage/format-1/pretrained.pyra"
     images, labels = stripes(4, classes=("slanted",))
     Image.fromarray(images[0]).save(tmp_path / "a.png")
-    assert "cannot tell drift" in pyrapool("predict", old, tmp_path / "a.png")[2]
+    assert "too old to tell drift" in pyrapool("predict", old, tmp_path / "a.png")[2]
     load(old).update(images, labels).save(tmp_path / "m")
     assert final_state(load(tmp_path / "m"), [Sample(images[0])]) == []

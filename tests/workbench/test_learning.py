@@ -150,7 +150,7 @@ def test_a_cancelled_training_leaves_no_model(open_session, parts, give, monkeyp
 def test_without_the_weights_it_says_so_and_still_labels(open_session, few, give, offline):
     (session := open_session(few, {"backbone": "facebook/dinov2-small"})).start_grouping()
     finish(session.grouping, "failed")
-    assert "--set backbone=FOLDER" in session.status()["grouping"]["error"]
+    assert "backbone=FOLDER" in session.status()["grouping"]["error"]
     give(session, {"a.png": "good"})
     assert session.labels.good == "good"
 

@@ -17,6 +17,6 @@ def show_cycle_time(model: Model, run: Run, samples: Sequence[Sample] = ()) -> N
         return
     (width, height), (median, slow) = model.image_size, cycle_times(model, run, samples)
     say(
-        f"\nCycle time: one image of {width:,} x {height:,} pixels takes {median:.3g} seconds here, and "
-        f"{slow:.3g} at the 99th percentile, from file to answer with {counted(run.threads, 'thread')}."
+        f"\nCycle time: one image of {width:,} x {height:,} pixels takes {median:.3g} seconds here, on "
+        f"{counted(run.threads, 'thread')}. The slowest in a hundred takes {slow:.3g}."
     )

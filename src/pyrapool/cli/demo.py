@@ -33,7 +33,7 @@ def run_demo(folder: Path) -> None:
     check_model_destination(model)
     check_report_destination(report)
     write_texture_crops(folder / "pictures")
-    truth, run = write_parts(parts), terminal_run()
+    truth, run = write_parts(parts), terminal_run(verbose=False)
     say(f"Drew cracks, pits and a stain on surfaces made from texture photographs, in {parts}.")
     say("A first run downloads a backbone of 88 MB.")
 
@@ -50,9 +50,7 @@ def run_demo(folder: Path) -> None:
     detector = Classifier(good="good", detect=True, progress=run.progress, **QUICK_DETECTOR)
     detector.fit(parts / "train.csv").set_rules(parts / "rules.csv", MM_PER_PIXEL).save(model)
     _show_findings(detector, parts / "new", truth, folder / "drawn")
-    say(
-        f"\n{parts / 'rules.csv'} excuses small pits. No stain was marked, so one is left to the memory bank."
-    )
+    say(f"\n{parts / 'rules.csv'} excuses small pits. No stain was marked: it is found as an anomaly.")
 
     tests = Reading(parts / "new.csv", detect=True).read("test", run).samples
     write_report(evaluate(detector.model_, tests, run), report, f"{model.name} on new.csv", run)

@@ -23,7 +23,7 @@ from pyrapool.storage.locking import sole_writer
 from pyrapool.storage.model_file import load_model, save_model
 
 
-def show_model(path: Path, as_json: bool, timed: Run | None) -> None:
+def show_model(path: Path, as_json: bool, verbose: bool, timed: Run | None) -> None:
     """Prints a model's summary, with its cycle time on the run `timed` if that is given."""
     model = load_model(path)
     summary = _summary(model)
@@ -43,15 +43,22 @@ def show_model(path: Path, as_json: bool, timed: Run | None) -> None:
     show_estimate(model, "" if model.good is None else f"It knows {describe_classes(model)}.")
     show_detection_classes(model) if model.detects else show_classes(model)
     show_thresholds(model)
-    planes = {key: summary[key] for key in ("channels", "projection") if summary[key]}
-    show_table(
-        ["setting", "value"], [(key, as_typed(value)) for key, value in (model.settings | planes).items()], 2
-    )
-    if summary["learned"]:
-        show_table(["chosen in training", "value"], summary["learned"].items(), 2)
+    if verbose:
+        _show_workings(summary)
     if timed:
         show_cycle_time(model, timed)
     next_steps.after_info(model, path)
+
+
+def _show_workings(summary: dict[str, Any]) -> None:
+    planes = {key: summary[key] for key in ("channels", "projection") if summary[key]}
+    show_table(
+        ["setting", "value"],
+        [(key, as_typed(value)) for key, value in (summary["settings"] | planes).items()],
+        2,
+    )
+    if summary["learned"]:
+        show_table(["chosen in training", "value"], summary["learned"].items(), 2)
 
 
 def review(path: Path, rules: Path | None = None, **changes: Any) -> None:

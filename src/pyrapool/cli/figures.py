@@ -30,25 +30,42 @@ from pyrapool.validation.outcomes import Decided
 CONFUSIONS_SHOWN, ESCAPES_SHOWN, SUSPECTS_SHOWN, TRAINED_ON_SHOWN = 15, 10, 5, 20
 
 
-def show_estimate(model: Model, opening: str = "", decisions: Decisions | None = None) -> None:
+def show_outlook(decisions: Decisions | None, warning: ChanceWarning | None) -> None:
+    """Says what these figures promise for a line, by the worse end of each error's 95% interval."""
+    if decisions is None:
+        return
+    missed, rejected = decisions.missed_defects.interval, decisions.false_rejects.interval
+    if warning and warning.unusable:
+        say("Not safe for a line: it does no better than chance.", style="bold red")
+    elif missed is None:
+        say("Not yet shown to be safe: no defective part has been tested.", style="bold yellow")
+    else:
+        stopped = f", and up to {percent(rejected[1])} of good parts may be stopped" if rejected else ""
+        say(f"Up to {percent(missed[1])} of defects like those tested may pass{stopped}.", style="bold")
+
+
+def show_estimate(
+    model: Model, opening: str = "", decisions: Decisions | None = None, verbose: bool = True
+) -> None:
     """Prints how the training images fared when held out, with the two errors first if there are good parts.
 
     Args:
         model: whose figures to print.
         opening: a sentence to go before them.
         decisions: the held-out ones, where training still has more of them than the model keeps.
+        verbose: whether to go on from the two errors to the shares reviewed and unknown, and AUROC.
     """
     decisions = decisions or held_out_decisions(model)
     if model.detection is not None:
         say(f"{opening} {_detection_lines(model.detection)}".strip())
         if decisions:
-            _show_headlines(decisions, held_out=True)
+            _show_headlines(decisions, held_out=True, verbose=verbose)
         return
     if decisions is None:
         say(f"{opening} {_estimate_line(model)}".strip())
     else:
         say(f"{opening} On its training images, each held out in turn:".strip())
-        _show_headlines(decisions, held_out=True)
+        _show_headlines(decisions, held_out=True, verbose=verbose)
         if len(model.classes) > 1:
             say(_estimate_line(model))
     _show_warning(held_out_warning(model, decisions))
@@ -124,14 +141,15 @@ def show_classes(model: Model) -> None:
     if model.classifies:
         counts = (model.ledger.signs > 0).sum(axis=0)
         rows = zip(model.classes, counts, map(percent, model.validation.per_class), strict=True)
-        show_table(["class", "images", "held-out AP" if model.multilabel else "held-out recall"], rows)
+        figure = "held-out AP" if model.multilabel else "held-out recall"
+        show_table(["class", "images", "named rightly" if model.inspects else figure], rows)
 
 
-def show_assessment(assessment: Assessment) -> None:
+def show_assessment(assessment: Assessment, verbose: bool = True) -> None:
     """Prints the figures of a test set."""
     result, decisions = assessment.figures, assessment.decisions
     if decisions:
-        _show_headlines(decisions, held_out=False)
+        _show_headlines(decisions, held_out=False, verbose=verbose)
     if assessment.comparison:
         for line in detection_headlines(assessment.model, assessment.comparison.figures):
             say(str(line), style="bold")
@@ -161,12 +179,13 @@ def show_assessment(assessment: Assessment) -> None:
     for name, count in result.unseen.items():
         fate = "counted as defects" if decisions else "left out of the figures"
         say(f"Unseen in training, and {fate}: '{name}' ({counted(count, 'image')})", style="yellow")
-    show_details(assessment)
+    show_details(assessment, verbose)
 
 
-def show_details(assessment: Assessment) -> None:
-    """Prints the tables: thresholds, classes, escapes, confusions and likely label errors."""
-    show_choices(assessment.model, assessment.decisions)
+def show_details(assessment: Assessment, verbose: bool) -> None:
+    """Prints the classes, escapes and likely label errors; if `verbose`, thresholds and confusions too."""
+    if verbose:
+        show_choices(assessment.model, assessment.decisions)
     if assessment.comparison:
         _show_average_precisions(assessment.model, assessment.comparison.figures, "AP at IoU 0.5")
     if not (assessment.comparison and assessment.model.multilabel):
@@ -174,7 +193,7 @@ def show_details(assessment: Assessment) -> None:
     _show_escapes(assessment)
     if not assessment.measures_labels:
         return
-    confusions = assessment.figures.confusions
+    confusions = assessment.figures.confusions if verbose else []
     if shown := confusions[:CONFUSIONS_SHOWN]:
         show_table(["true class", "taken for", "images"], [(c.true, c.predicted, c.count) for c in shown], 2)
     if rest := len(confusions) - len(shown):
@@ -184,7 +203,8 @@ def show_details(assessment: Assessment) -> None:
             [*_named(assessment, row), assessment.predicted(row), percent(belief)] for row, belief in suspects
         ]
         show_table(["likeliest to be mislabelled", "labelled", "looks like", "label's probability"], rows, 3)
-    _show_review_table(assessment.model, assessment.review_table())
+    if verbose:
+        _show_review_table(assessment.model, assessment.review_table())
 
 
 def _estimate_line(model: Model) -> str:
@@ -195,8 +215,8 @@ def _estimate_line(model: Model) -> str:
     return line + f" That leaves out {examples(model.unvalidated)}." * bool(model.unvalidated)
 
 
-def _show_headlines(decisions: Decisions, held_out: bool) -> None:
-    for index, line in enumerate(headlines(decisions, held_out)):
+def _show_headlines(decisions: Decisions, held_out: bool, verbose: bool) -> None:
+    for index, line in enumerate(headlines(decisions, held_out)[: None if verbose else 2]):
         say(str(line), style="bold" if index < 2 else None)
 
 
@@ -209,7 +229,9 @@ def _show_class_figures(assessment: Assessment) -> None:
     model, figures = assessment.model, {each.name: each for each in assessment.figures.classes}
     columns = {"AP 2007": "ap_voc2007", "AP area": "ap_area"} if model.multilabel else {}
     if assessment.measures_labels:
-        columns |= {"recall": "recall", "precision": "precision"}
+        # A defect can fail without being given its name, and "recall" beside the verdicts would be misread.
+        named = {"named rightly": "recall"}
+        columns |= named if model.gives_verdicts else {"recall": "recall", "precision": "precision"}
     counts: dict[str, list[int]] = {name: [each.samples] for name, each in figures.items()}
     verdicts = (VERDICTS if model.gives_verdicts else ("labelled good",)) if assessment.decisions else ()
     for name, by_verdict in assessment.rows_by_verdict().items():

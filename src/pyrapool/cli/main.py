@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 from pyrapool import __version__
 from pyrapool.cli.commands import check, learn, line, look_up, start, use
 from pyrapool.cli.process import as_a_command
+from pyrapool.core.wording import on_the_command_line
 
 SECTIONS = {
     "Start here": start.app,
@@ -61,5 +62,5 @@ def _options(
 
 def main() -> None:
     """Runs the command line."""
-    with as_a_command():
+    with on_the_command_line(), as_a_command():
         app()

@@ -36,6 +36,9 @@ Stride = Annotated[int, typer.Option(min=1, metavar="N", help="Of a video, take 
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="[default: every core]")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu or cuda.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Also show the method's workings, and every table.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with the images.")]
 Good = Annotated[str | None, typer.Option(metavar="CLASS", help="The class of good parts.")]

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 from rich import progress as bars
@@ -69,15 +70,21 @@ class _Bars(bars.Progress):
 
 
 class TerminalProgress(Progress):
-    """Bars with the time left on a terminal; plain lines in a log. All on standard error."""
+    """Bars with the time left on a terminal; plain lines in a log. All on standard error.
 
-    def __init__(self, show_tasks: bool = True) -> None:
-        self._show_tasks = show_tasks
+    Args:
+        show_tasks: whether progress is shown at all.
+        verbose: whether to print details, and to call each task by its technical name and not by a number.
+    """
+
+    def __init__(self, show_tasks: bool = True, verbose: bool = True) -> None:
+        self._show_tasks, self._verbose, self._steps = show_tasks, verbose, count(1)
         self._console = console(stderr=True)
         self._bars: _Bars | None = None
 
     @contextmanager
     def task(self, description: str, total: int | None) -> Iterator[Callable[[], None]]:
+        description = description if self._verbose else f"Step {next(self._steps)}"
         if not self._show_tasks:
             yield lambda: None
         elif not self._console.is_terminal:
@@ -93,6 +100,10 @@ class TerminalProgress(Progress):
 
     def inform(self, message: str) -> None:
         self._console.print(printable(message), soft_wrap=True)
+
+    def detail(self, message: str) -> None:
+        if self._verbose:
+            self.inform(message)
 
     def curves(self, history: dict[str, list[float]]) -> None:
         finite = {name: [value for value in values if value == value] for name, values in history.items()}
@@ -145,7 +156,9 @@ def terminal_run(
     scheduler: str | None = None,
     show_tasks: bool = True,
     keep_features: bool = True,
+    verbose: bool = True,
 ) -> Run:
     """Gives a `Run` that reports to the terminal, and uses the user's feature cache."""
     cluster = None if scheduler is None else DaskCluster(scheduler)
-    return Run(0, threads or 0, device, TerminalProgress(show_tasks), FeatureCache(keep_features), cluster)
+    progress = TerminalProgress(show_tasks, verbose)
+    return Run(0, threads or 0, device, progress, FeatureCache(keep_features), cluster)

@@ -14,6 +14,7 @@ from pyrapool.cli.figures import (
     show_details,
     show_detection_classes,
     show_estimate,
+    show_outlook,
 )
 from pyrapool.cli.reading import Reading
 from pyrapool.cli.terminal import say, terminal_run
@@ -24,10 +25,10 @@ from pyrapool.data import read_inputs
 from pyrapool.data.messages import counted
 from pyrapool.data.objects import has_objects
 from pyrapool.methods import get_method
-from pyrapool.report.assessment import cross_validation, evaluate
+from pyrapool.report.assessment import Assessment, cross_validation, evaluate
 from pyrapool.report.decisions import held_out_decisions
 from pyrapool.report.page import check_report_destination, write_report
-from pyrapool.report.wording import describe_classes
+from pyrapool.report.wording import describe_classes, held_out_warning
 from pyrapool.storage.locking import checksum, sole_writer
 from pyrapool.storage.model_file import check_model_destination
 from pyrapool.training.checks import readable
@@ -51,6 +52,7 @@ def train(
     report: Path | None = None,
     advise: bool = True,
     unlabelled: Sequence[str] = (),
+    verbose: bool = False,
     **options: Any,
 ) -> None:
     """Trains a model, saves it, and prints its figures. Data with a ready split is scored on its test part.
@@ -61,6 +63,7 @@ def train(
         report: the page to write, if any.
         advise: end with what to do next.
         unlabelled: images, videos, folders or tables of more images to learn from.
+        verbose: also print the method's workings, and the tables of thresholds and confusions.
         **options: the classifier's own.
     """
     check_model_destination(output)
@@ -72,7 +75,7 @@ def train(
             )
     checkpoint = output.with_name(f".{output.name}.checkpoint")
     classifier = Classifier(checkpoint=checkpoint, **options)
-    run = terminal_run(classifier.threads, classifier.device, classifier.scheduler)
+    run = terminal_run(classifier.threads, classifier.device, classifier.scheduler, verbose=verbose)
     with sole_writer(output):
         dataset = data.read("train", run)
         tests: list[Sample] = []
@@ -86,23 +89,24 @@ def train(
             )
         pool = _apart_from(tests, read_inputs(unlabelled, notice=run.progress.notice), run)
         amount = counted(len(dataset.samples), "image")
-        say(f"Training {classifier.method} on {amount} from {dataset.layout}.", True)
+        say(f"Training on {amount} from {dataset.layout}.", True)
         classifier.set_params(progress=run.progress).fit(dataset, unlabelled=pool).save(output)
         checkpoint.unlink(missing_ok=True)
 
     model = classifier.model_
     held_out = cross_validation(model, dataset.samples, classifier.held_out_)
-    show_estimate(
-        model, f"Wrote {output}: {describe_classes(model)}.", held_out.decisions if held_out else None
-    )
     assessment = evaluate(model, tests, run) if tests else held_out
+    if basis := assessment if _tests_defects(assessment) else held_out:
+        show_outlook(basis.decisions, basis.chance_warning)
+    opening = f"Wrote {output}: {describe_classes(model)}."
+    show_estimate(model, opening, held_out.decisions if held_out else None, verbose)
     if assessment and tests:
         say(f"\nOn the part '{part}', which it did not learn from:")
-        show_assessment(assessment)
+        show_assessment(assessment, verbose)
     elif model.detection:
         show_detection_classes(model)
     elif assessment:
-        show_details(assessment)
+        show_details(assessment, verbose)
     if report and assessment:
         write_report(
             assessment, report, f"{output.name} on {data.path.resolve().name}", run, checksum(output)
@@ -114,10 +118,12 @@ def train(
         next_steps.after_training(model, output, assessment)
 
 
-def update(model_file: Path, data: Reading, output: Path, accept_looser: bool, **options: Any) -> None:
+def update(
+    model_file: Path, data: Reading, output: Path, accept_looser: bool, verbose: bool, **options: Any
+) -> None:
     """Adds images to a model, saves it, and prints its new figures."""
     check_model_destination(output)
-    run = terminal_run()
+    run = terminal_run(verbose=verbose)
     with sole_writer(output):
         classifier = load(model_file).set_params(progress=run.progress, **options)
         check_updatable(earlier := classifier.model_)
@@ -126,12 +132,22 @@ def update(model_file: Path, data: Reading, output: Path, accept_looser: bool, *
         classifier.update(dataset, accept_looser=accept_looser).save(output)
 
     model = classifier.model_
-    show_estimate(model, f"Wrote {output}: {describe_classes(model)}.")
+    decisions = held_out_decisions(model)
+    show_outlook(decisions, held_out_warning(model, decisions))
+    show_estimate(model, f"Wrote {output}: {describe_classes(model)}.", decisions, verbose)
     if added := [name for name in model.classes if name not in earlier.classes]:
         say(f"New: {', '.join(added)}.")
     show_classes(model)
-    show_choices(model, held_out_decisions(model))
+    if verbose:
+        show_choices(model, decisions)
     next_steps.after_update(output, model_file)
+
+
+def _tests_defects(assessment: Assessment | None) -> bool:
+    """Whether it has defective parts, and no image that the model was trained on."""
+    if assessment is None or assessment.decisions is None:
+        return False
+    return assessment.decisions.missed_defects.total > 0 and not assessment.trained_on
 
 
 def _apart_from(tests: Sequence[Sample], unlabelled: Sequence[Sample], run: Run) -> list[Sample]:

@@ -1,8 +1,13 @@
 """Mistakes that a user can mend. Each message names the file or setting, the cause and the remedy."""
 
+from pyrapool.core.wording import for_reader
+
 
 class PyrapoolError(ValueError):
     """Base of every error that the command shows as a plain message, without a traceback."""
+
+    def __str__(self) -> str:
+        return for_reader(super().__str__())
 
 
 class DataError(PyrapoolError):

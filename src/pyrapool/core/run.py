@@ -18,6 +18,7 @@ from joblib import cpu_count
 from pyrapool.core.cancellation import Cancellation, Cancelled, check_cancelled
 from pyrapool.core.errors import Notice, SettingsError
 from pyrapool.core.threads import one_thread
+from pyrapool.core.wording import for_reader
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,10 +39,13 @@ class Progress:
         yield lambda: None
 
     def notice(self, message: str) -> None:
-        warn(message, Notice, stacklevel=2)
+        warn(for_reader(message), Notice, stacklevel=2)
 
     def inform(self, message: str) -> None:
         """Something that training chose, and that needs no action."""
+
+    def detail(self, message: str) -> None:
+        """Something about the method's workings, for someone who has asked."""
 
     def curves(self, history: dict[str, list[float]]) -> None:
         """Called after each epoch of a network's training, with every named figure so far."""

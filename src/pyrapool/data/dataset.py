@@ -8,6 +8,7 @@ from pathlib import Path
 from pyrapool.core import limits
 from pyrapool.core.annotation import AnnotatedImage
 from pyrapool.core.errors import DataError
+from pyrapool.core.run import Progress
 from pyrapool.core.sample import Sample
 from pyrapool.data.clips import with_frames
 from pyrapool.data.grouping import parse_rule, regroup
@@ -20,6 +21,8 @@ from pyrapool.data.names import is_good, lookalikes
 from pyrapool.data.objects import detection_samples, has_objects
 from pyrapool.data.samples import join_images, make_samples, settle_unit
 from pyrapool.data.walking import subfolders
+
+_AS_WARNING = Progress().notice
 
 
 @dataclass
@@ -53,7 +56,7 @@ def read_dataset(
     adding: bool = False,
     detect: bool = False,
     no_good: bool = False,
-    notice: Notify,
+    notice: Notify = _AS_WARNING,
 ) -> Dataset:
     """Reads the annotations of a folder, table or export, and makes samples of them. No sample is loaded.
 
@@ -72,7 +75,7 @@ def read_dataset(
             and loose images are good parts only if their folder is so named.
         detect: make a sample of each whole image, with its `objects`, as `detection_samples` does.
         no_good: take no class for that of good parts.
-        notice: hears of everything that is left out or looks like a slip.
+        notice: hears of everything that is left out or looks like a slip. By default, that is a warning.
 
     Raises:
         DataError: the data cannot be read, is ambiguous, or has too few classes for training.
@@ -86,7 +89,7 @@ def read_dataset(
         if column is not None and not layout.lists_images:
             raise DataError(
                 f"{path} is not a table, so it has no column '{column}'. "
-                "Give --group-by subfolder or name:REGEX."
+                "Give `--group-by subfolder` or name:REGEX."
             )
         if images is not None and not layout.lists_images:
             notice(f"--images is not used: {path} holds its own images.")
@@ -154,7 +157,7 @@ def _check_lone_class(path: Path, listing: Listing, samples: list[Sample], good:
             "To find such objects in new images, give --detect."
         )
     lines = [
-        f"{path} has only one class, '{name}'. If those are good parts, give --good {shlex.quote(name)}."
+        f"{path} has only one class, '{name}'. If those are good parts, give `--good {shlex.quote(name)}`."
     ]
     if (root := listing.class_root) is None:
         lines.append("If not, add the images of another class.")
@@ -189,7 +192,7 @@ def _choose(path: Path, layout: Layout, wanted: str, notice: Notify) -> str | No
     if chosen is None:
         raise DataError(
             f"{path} has no part '{wanted}'. Its labelled parts are: {', '.join(parts)}. "
-            "Add that part, or give `evaluate` one of them with --part."
+            "Add that part, or choose one of them with --part."
         )
     if wanted == "train":
         inside = ("train", "val") if role_of(chosen) == "trainval" else ()

@@ -33,7 +33,7 @@ def parse_rule(typed: str) -> Rule:
         return Rule(typed, pattern=re.compile(argument))
     except (re.error, OverflowError, RecursionError) as error:
         raise SettingsError(
-            f"--group-by {typed}: not a regular expression ({error}). Give one such as name:^(coil[0-9]+)_"
+            f"`--group-by {typed}`: not a regular expression ({error}). Give one such as name:^(coil[0-9]+)_"
         ) from None
 
 
@@ -44,15 +44,15 @@ def regroup(
     groups = [normal_name(_group(image, rule, classes)) for image in images]
     if not any(groups):
         raise DataError(
-            f"--group-by {rule.typed} matches nothing in {data}, whose images are named like "
+            f"`--group-by {rule.typed}` matches nothing in {data}, whose images are named like "
             f"{examples(images)}. Give a rule that fits them: {FORMS}."
         )
     if missed := [image for image, group in zip(images, groups, strict=True) if image.reviewed and not group]:
         notice(
-            f"--group-by {rule.typed} does not match {counted(len(missed), 'sample')}: {examples(missed)}."
+            f"`--group-by {rule.typed}` does not match {counted(len(missed), 'sample')}: {examples(missed)}."
         )
     elif len(set(groups)) == 1:
-        notice(f"--group-by {rule.typed} puts all of {data} in one group, '{groups[0]}'.")
+        notice(f"`--group-by {rule.typed}` puts all of {data} in one group, '{groups[0]}'.")
     return [replace(image, group=group or image.group) for image, group in zip(images, groups, strict=True)]
 
 

@@ -36,7 +36,7 @@ def choose_labels(images: list[AnnotatedImage], path: Path, request: Request) ->
         if len(questions) > 1 or any(_varies(name, annotations) for name in attributes):
             raise DataError(
                 f"{path} has several things that could be the label: {offered}. "
-                "Say which with --label-from NAME."
+                "Say which with `--label-from NAME`."
             )
         if attributes:
             request.notice(

@@ -26,7 +26,7 @@ def settle_unit(listing: Listing, path: Path, request: Request) -> Listing:
         if tags:
             request.notice(
                 f"{path} has boxes, so its labels of whole images are not used: "
-                f"{examples(a.label for a in tags)}. To use those, give --label-from {tags[0].question}."
+                f"{examples(a.label for a in tags)}. To use those, give `--label-from {tags[0].question}`."
             )
         return replace(listing, unit="object", layout=f"{listing.layout} boxes")
     if objects:

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from pyrapool.core.errors import DataError, first_line
+from pyrapool.core.extras import how_to_install
 from pyrapool.data.decoding.pixels import arrange, check_size
 from pyrapool.data.messages import open_regular
 from pyrapool.data.video_index import index_frames
@@ -26,7 +27,7 @@ from pyrapool.data.video_index import index_frames
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".mpg", ".mpeg", ".mts"})
 # FFmpeg goes by a file's content, and would open the files and addresses that a playlist names.
 CONTAINERS = "mov,matroska,avi,asf,mpeg,mpegts,mpegvideo"
-INSTALL = 'In pyrapool\'s folder, run: pip install ".[video]"'
+INSTALL = how_to_install("video")
 # FFmpeg's numbers for the types of picture.
 INTRA, BIDIRECTIONAL = 1, 3
 # In a row, as H.264 and HEVC encoders allow.

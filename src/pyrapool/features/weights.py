@@ -153,7 +153,7 @@ def _download(name: str) -> Path:
         raise WeightsError(
             f"Backbone '{name}' {state}, and cannot be downloaded ({first_line(error)}). Do one of these:\n"
             f"  Copy {CONFIG}, {PREPROCESSOR} and {WEIGHTS} from https://huggingface.co/{name} "
-            "into a folder, and add --set backbone=FOLDER.\n"
-            "  Add --start-from MODEL, where MODEL is any earlier model of this method.\n"
-            "  Choose a method that needs no weights: --method mlcw, llc, multiway, scspm, spm or mspyrpool."
+            "into a folder, and add `--set backbone=FOLDER`.\n"
+            "  Add `--start-from MODEL`, where MODEL is any earlier model of this method.\n"
+            "  Choose any other method, such as `--method mlcw`. None of them needs weights."
         ) from None

@@ -255,6 +255,9 @@ class Assessment:
 def evaluate(model: Model, samples: Sequence[Sample], run: Run, skip_unreadable: bool = False) -> Assessment:
     """Runs the model on labelled samples, whose classes are matched to its own by name."""
     samples = [_as_the_detector_labels(model, each) for each in samples] if model.detects else samples
+    if model.inspects:
+        # A part with several defects is one defective part. It is listed under the first of them.
+        samples = [replace(each, labels=each.labels[:1]) for each in samples]
     if not model.multilabel and (several := [sample for sample in samples if len(sample.labels) != 1]):
         raise DataError(
             f"The model gives one label an image, but these have none or several: {examples(several)}. "

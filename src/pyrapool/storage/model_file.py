@@ -70,11 +70,11 @@ def read_model_bytes(path: Path) -> bytes:
     try:
         with open_regular(path) as file:
             if not file.read(8 + len(SIGNATURE)).endswith(SIGNATURE):
-                raise ModelFileError(f"{path}: not a pyrapool model. Give a file that `train` wrote.")
+                raise ModelFileError(f"{path}: not a pyrapool model. Give the file that training wrote.")
             file.seek(0)
             return file.read()
     except OSError as error:
-        raise ModelFileError(f"{path}: {error.strerror or error}. Give a file that `train` wrote.") from None
+        raise ModelFileError(f"{path}: {error.strerror or error}. Give a model file (.pyra).") from None
 
 
 def parse_model(content: bytes, path: Path) -> Model:
@@ -89,7 +89,7 @@ def parse_model(content: bytes, path: Path) -> Model:
     except Exception as error:  # Parts that do not fit together fail in NumPy and PyTorch in many ways.
         raise ModelFileError(
             f"{path}: the file is whole, but does not describe a usable model ({_cause(error)}). "
-            "Use a file as `train` wrote it, or train again."
+            "Use a file as training wrote it, or train again."
         ) from error
     return model
 

@@ -82,20 +82,20 @@ def report_groups(grouping: Grouping, samples: Sequence[Sample], classes: Sequen
     if count < len(np.unique(grouping.certain)):
         run.progress.inform(
             f"Near-duplicates are kept together in validation, which leaves {counted(count, 'group')}. "
-            "If more images show one part, such as each subfolder's, say so with --group-by subfolder "
+            "If more images show one part, such as each subfolder's, say so with `--group-by subfolder` "
             "or name:REGEX."
         )
     elif np.median(unequal_bits) < SIGNATURE_BITS / 16 and count > 2 and not ledger.group_names.any():
         run.progress.inform(
             "Most images are nearly alike, and are taken for distinct parts under a fixed camera. "
-            "If some show one part, say which with --group-by subfolder or name:REGEX."
+            "If some show one part, say which with `--group-by subfolder` or name:REGEX."
         )
     before, after = (np.array(targets.group_counts(each)) for each in (grouping.certain, ledger.groups))
     if (merged := (after == 1) & (before > 1)).any():
         run.progress.notice(
             f"All images of {examples(np.array(classes)[merged])} look like copies or frames of one part, "
             "so none can be held out. Add images of other parts."
-            + ' If they are distinct parts, give each its own group with --group-by "name:(.*)[.]".'
+            + ' If they are distinct parts, give each its own group with `--group-by "name:(.*)[.]"`.'
             * bool(before[merged].max() >= GIVEN_GROUPS)
         )
 

@@ -29,12 +29,12 @@ def check_updatable(model: Model) -> None:
     if model.detects:
         raise SettingsError(
             "A model that was trained with --detect cannot be updated: its heads need every image's pixels. "
-            "Run `train --detect` on the old and new images together."
+            "Train again on the old and new images together."
         )
     if get_method(model.method).update is None:
         raise SettingsError(
             f"A model of method '{model.method}' cannot be updated; only 'pretrained' can. "
-            "Run `train` on the old and new images together."
+            "Train again on the old and new images together."
         )
 
 
@@ -60,7 +60,7 @@ def update(
     if odd := out_of_range(checked, model.intensity):
         raise DataError(
             f"The pixel values of {examples(odd)} are far outside the range that the model learned. "
-            "Save them like its training images, or run `train` on all the images."
+            "Save them like its training images, or train again on all the images."
         )
     pairs = zip(checked.samples, checked.surveys, strict=True)
     announce_shrunk([s for s, found in pairs if model.predictor.shrinks(found.width, found.height)], run)
@@ -80,7 +80,7 @@ def update(
     if forgotten := len(model.ledger.signs) - len(old.signs):
         run.progress.notice(
             f"The model remembers {len(old.signs):,} of its images, so the update is without the other "
-            f"{forgotten:,}. To learn from them all, run `train`."
+            f"{forgotten:,}. To learn from them all, train again."
         )
     ledger = grouping.ledger
     if model.multilabel:
@@ -130,7 +130,7 @@ def _with_the_models_good_class(
     if usual and good is None and not model.multilabel:
         run.progress.notice(
             f"'{usual[0]}' is added as a plain class: the model has no memory bank, and gives no verdict. "
-            "To get one, run `train` on all the images."
+            "To get one, train again on all the images."
         )
     if not usual or good is None:
         return samples, classes

@@ -86,7 +86,7 @@ def test_a_saved_detector_finds_the_same_and_refuses_an_update(masks, tmp_path):
     masks.save(tmp_path / "model")
     copy, data = load(tmp_path / "model"), marked(2, 2, masks=True)
     assert vars(figures_of(copy, *data)) == vars(figures_of(masks, *data)) and copy.get_params()["detect"]
-    with pytest.raises(SettingsError, match="train --detect"):
+    with pytest.raises(SettingsError, match="cannot be updated"):
         copy.update(*data)
 
 

@@ -24,6 +24,8 @@ class Heard(Progress):
     def inform(self, message):
         self.lines.append(message)
 
+    detail = inform
+
 
 @pytest.fixture
 def passes(monkeypatch):

@@ -23,6 +23,7 @@ from pyrapool.cli.options import (
     Scheduler,
     Skip,
     Threads,
+    Verbose,
 )
 
 app = typer.Typer()
@@ -104,11 +105,12 @@ def info(
     cycle_time: Annotated[
         bool | None, typer.Option(help="Time one image of the training size.  [default: unless --json]")
     ] = None,
+    verbose: Verbose = False,
     threads: Threads = None,
     device: Device = "auto",
 ) -> None:
-    """Show a model's method, classes, settings, estimated accuracy and cycle time."""
+    """Show a model's classes, held-out figures and cycle time."""
     from pyrapool.cli import describing, terminal
 
     timed = not as_json if cycle_time is None else cycle_time
-    describing.show_model(model, as_json, terminal.terminal_run(threads, device) if timed else None)
+    describing.show_model(model, as_json, verbose, terminal.terminal_run(threads, device) if timed else None)

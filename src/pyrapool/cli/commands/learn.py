@@ -26,6 +26,7 @@ from pyrapool.cli.options import (
     Scheduler,
     Skip,
     Threads,
+    Verbose,
 )
 from pyrapool.methods import DEFAULT_METHOD, METHODS
 
@@ -99,6 +100,7 @@ def train(
     start_from: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Take its backbone, or fine-tune its network.")
     ] = None,
+    verbose: Verbose = False,
     threads: Threads = None,
     device: Device = "auto",
     scheduler: Scheduler = None,
@@ -123,6 +125,7 @@ def train(
         report,
         **training.parse_assignments(method, preset, assignments),
         unlabelled=unlabelled or (),
+        verbose=verbose,
         no_good=no_good,
         detect=detect,
         **{name: value for name, value in policy.items() if value is not None},
@@ -155,6 +158,7 @@ def update(
     label_from: LabelFrom = None,
     format: Format = None,
     skip_unreadable: Skip = False,
+    verbose: Verbose = False,
     threads: Threads = None,
     device: Device = "auto",
 ) -> None:
@@ -163,6 +167,5 @@ def update(
     from pyrapool.cli.reading import Reading
 
     reading = Reading(data, boxes, images, group_by, label_from=label_from, format=format)
-    training.update(
-        model, reading, output, accept_looser, skip_unreadable=skip_unreadable, threads=threads, device=device
-    )
+    options = {"skip_unreadable": skip_unreadable, "threads": threads, "device": device}
+    training.update(model, reading, output, accept_looser, verbose, **options)

@@ -5,6 +5,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pyrapool.core.errors import DataError
+from pyrapool.core.extras import how_to_install
 from pyrapool.core.source import Decoded
 from pyrapool.data.decoding.pixels import arrange, check_size, flatten, scale
 
@@ -14,7 +15,7 @@ def decode_heic(file: BinaryIO) -> Decoded:
     try:
         from pillow_heif import open_heif
     except ImportError:
-        raise DataError('HEIC images need an extra. Run: pip install "pyrapool[heic]"') from None
+        raise DataError(f"HEIC images need an extra. {how_to_install('heic')}") from None
     heif = open_heif(file, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     check_size(*heif.size)
     pixels = scale(np.asarray(heif), 2 ** heif.info["bit_depth"] - 1)

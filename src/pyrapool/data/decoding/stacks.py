@@ -64,7 +64,7 @@ def project(read: Callable[[int], np.ndarray], slices: int, projection: str | No
         return read(slices // 2)
     if projection not in ("max", "mean"):
         raise DataError(
-            f"is a z-stack of {slices} slices. Train with --projection max (or mean, or middle), "
+            f"is a z-stack of {slices} slices. Train with `--projection max` (or mean, or middle), "
             "or save a projection (ImageJ: Image > Stacks > Z Project)."
         )
     total = read(0).astype(np.float32 if projection == "max" else np.float64)

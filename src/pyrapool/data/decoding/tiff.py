@@ -74,12 +74,12 @@ def _chosen_channels(stack: Stack, page: Any, wanted: tuple[int, ...]) -> list[i
     if count > colours and wanted:
         if not all(1 <= channel <= count for channel in wanted):
             listed = ",".join(map(str, wanted))
-            raise DataError(f"has {count} channels, too few for --channels {listed}. Choose among its own.")
+            raise DataError(f"has {count} channels, too few for `--channels {listed}`. Choose among its own.")
         return [channel - 1 for channel in wanted] + alpha
     if count > max(colours, limits.MAX_CHANNELS):
         raise DataError(
             f"has {count} channels, and at most {limits.MAX_CHANNELS} can be used. "
-            "Train with those that matter, such as --channels 1,2,4, "
+            "Train with those that matter, such as `--channels 1,2,4`, "
             "or save a copy with only them (ImageJ: Image > Color > Arrange Channels)."
         )
     return list(range(count)) + alpha

@@ -171,7 +171,7 @@ def find_named_column(table: Path, header: list[str], name: str, remedy: str) ->
 
 
 def find_group_column(table: Path, header: list[str], name: str) -> int:
-    return find_named_column(table, header, name, "Give --group-by column:NAME, subfolder or name:REGEX.")
+    return find_named_column(table, header, name, "Give `--group-by column:NAME`, subfolder or name:REGEX.")
 
 
 def unused_headers(header: list[str], used: set[int]) -> list[str]:

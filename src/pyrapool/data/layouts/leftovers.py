@@ -34,7 +34,7 @@ def refuse_unread_annotations(root: Path, tree: FolderTree) -> None:
         raise DataError(
             f"{root} holds annotation files{program and ' of ' + program} that are not read: "
             f"{examples(files)}. If they are COCO's or Label Studio's, give the file itself. If not, export "
-            "the labels as COCO. To leave them out, give --format folders, or --format masks."
+            "the labels as COCO. To leave them out, give `--format folders`, or `--format masks`."
         )
     folders = {
         normal_name(name).casefold() for image in tree.images for name in image.relative_to(root).parent.parts
@@ -43,7 +43,7 @@ def refuse_unread_annotations(root: Path, tree: FolderTree) -> None:
     if folders and (tables := [table for table in tables if _has_other_labels(table, folders)]):
         raise DataError(
             f"{root} has a table of labels that are not the names of its folders. Give that instead: "
-            f"{examples(tables)}. To leave it out, give --format folders, or --format masks."
+            f"{examples(tables)}. To leave it out, give `--format folders`, or `--format masks`."
         )
 
 

@@ -146,7 +146,7 @@ def pair_masks(
             raise DataError(
                 f"{kinds[kind][0].parent} holds black-and-white images that each have the name and size of "
                 f"one other image, such as {paired[0][0]}. If they are masks, name the folder 'masks'. If "
-                "they are a class, give --format folders."
+                "they are a class, give `--format folders`."
             )
     if problems:
         heading = (

@@ -52,7 +52,7 @@ def masks_are_labels(root: Path, tree: FolderTree) -> bool:
     if len(kinds) == len(sizes) and len(set.intersection(*kinds)) > 1 and not any(map(is_good, sizes)):
         raise DataError(
             f"{root}: the folders {examples(sizes)} each hold the same kinds of masks. If the masks give "
-            "the classes, add --format masks. If the folders do, add --format folders."
+            "the classes, add `--format masks`. If the folders do, add `--format folders`."
         )
     # A folder for each image is no class.
     return len(sizes) == len(tree.images) > 2 and not any(map(is_good, sizes))

@@ -88,7 +88,7 @@ class _Sidecars:
         if not by_folder and len(set(map(self._class_folder, self.images)) - {""}) > 1:
             request.notice(
                 f"The labels of {self.root} are those of its annotation files. "
-                f"To use the names of its folders instead, give --label-from {folders.QUESTION}."
+                f"To use the names of its folders instead, give `--label-from {folders.QUESTION}`."
             )
         listing = self._listing(request)
         return voc.as_task(listing.images, request) if self.is_voc else listing

@@ -119,7 +119,7 @@ def _read(root: Path, sets: dict[str, ImageSet], request: Request) -> Listing:
 def _doubt_empty_files(root: Path, items: list[Item], request: Request) -> None:
     """CVAT writes only boxes to the XML files. Its other shapes are in the masks, if it writes any."""
     if masks := {file.stem: file for file in _mask_files(root)}:
-        request.notice(f"The labels of {root} are its XML files. To use its masks, give --format masks.")
+        request.notice(f"The labels of {root} are its XML files. To use its masks, give `--format masks`.")
         for item in items:
             if not item.marks and (mask := masks.get(Path(item.place).stem)):
                 item.submitted &= not decode_mask(mask)[0].any()

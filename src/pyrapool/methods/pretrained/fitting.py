@@ -49,7 +49,7 @@ def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
         )
     scales = _scales(encoder, task, settings, run)
     final = scales.pop(NO_FOLD)
-    run.progress.inform(_scale_in_words(final.tiling, task))
+    _report_scale(final.tiling, task, run)
     result = _fit_at(final, task, settings, run)
     _report_unlabelled(result, run)
     for scale in dict.fromkeys(scales.values()):
@@ -177,13 +177,18 @@ def _report_unlabelled(result: Fit, run: Run) -> None:
         )
 
 
-def _scale_in_words(tiling: Tiling, task: Task) -> str:
-    shrunk = sum(tiling.shrinks(*size) for size in task.sizes.tolist())
-    if not shrunk:
-        return f"Working scale: full resolution; small images are enlarged to {tiling.min_tokens} tokens."
-    if tiling.magnification < 1 and tiling.max_tokens == MAX_TOKENS:
-        return f"Working scale: {tiling.magnification:.0%} of full resolution, for the smallest defect given."
-    return (
-        f"Working scale: {shrunk:,} of {len(task.sizes):,} images are shrunk to {tiling.max_tokens:,} tokens "
-        f"({tiling.max_tokens * tiling.patch**2 / 1e6:.2g} megapixels). --set max_tokens overrides this."
-    )
+def _report_scale(tiling: Tiling, task: Task, run: Run) -> None:
+    if not (shrunk := sum(tiling.shrinks(*size) for size in task.sizes.tolist())):
+        run.progress.detail(
+            f"Working scale: full resolution; small images are enlarged to {tiling.min_tokens} tokens."
+        )
+    elif tiling.magnification < 1 and tiling.max_tokens == MAX_TOKENS:
+        run.progress.inform(
+            f"Working scale: {tiling.magnification:.0%} of full resolution, for the smallest defect given."
+        )
+    else:
+        run.progress.inform(
+            f"Working scale: {shrunk:,} of {len(task.sizes):,} images are shrunk to "
+            f"{tiling.max_tokens * tiling.patch**2 / 1e6:.2g} megapixels. "
+            "`--set max_tokens=N` overrides this."
+        )

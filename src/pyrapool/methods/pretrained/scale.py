@@ -109,7 +109,7 @@ def choose_scales(
         }
         name = "full resolution" if scale is full else f"{scale.tiling.max_tokens:,} tokens"
         mean = _mean_and_worst(errors[NO_FOLD])[0]
-        run.progress.inform(f"Trying {name} on {len(trial.samples)} images: error probability {mean:.0%}.")
+        run.progress.detail(f"Trying {name} on {len(trial.samples)} images: error probability {mean:.0%}.")
         return errors
 
     classes = np.arange(len(task.classes))

@@ -122,7 +122,7 @@ def _find(export: Export, needed: list[Item], request: Request) -> dict[str, Pat
         message = (
             f"{export.path}: {counted(len(missing), 'image')} not found"
             f"{f' under {folder}' if folder else ''}: {examples(missing)}. "
-            "Give the folder that holds them with --images FOLDER."
+            "Give the folder that holds them with `--images FOLDER`."
         )
         if not any(item.reference in found for item in needed):
             raise DataError(message)

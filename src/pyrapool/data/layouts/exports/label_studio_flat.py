@@ -118,7 +118,7 @@ def _questions(export: Export, records: Records, request: Request) -> tuple[list
         if len(rest) > 1:
             export.unclear = (
                 f"{export.path}: cannot tell which of {', '.join(rest)[:200]} holds the classes. "
-                "Say which with --label-from NAME."
+                "Say which with `--label-from NAME`."
             )
             return [], []
         if rest:
