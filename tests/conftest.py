@@ -110,14 +110,14 @@ def tiny(tmp_path_factory):
     network.save_pretrained(folder)
     normalisation = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
     (folder / "preprocessor_config.json").write_text(json.dumps(normalisation))
-    return {"backbone": str(folder), "tokens": 64}
+    return {"backbone": str(folder), "tokens": 64, "fine_tune": False}
 
 
 @pytest.fixture(scope="session")
 def real(hub):
     """The settings for the default backbone, on few tokens."""
     hub()
-    return {"tokens": 36, "views": False}
+    return {"tokens": 36, "views": False, "fine_tune": False}
 
 
 @pytest.fixture(scope="session")

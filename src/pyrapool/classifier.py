@@ -82,7 +82,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         cycle_time: the seconds that an inspector may take for an image on this machine.
         detect: learn to find objects, from boxes, polygons or masks (the default method only).
         start: a model file: a network to fine-tune, or a source of the backbone's weights.
-        checkpoint: a file from which an interrupted training resumes (the network only).
+        checkpoint: a file from which an interrupted training or fine-tuning resumes.
         **settings: the method's own, such as `words=512`. Grid search sets them like any parameter.
 
     Attributes:

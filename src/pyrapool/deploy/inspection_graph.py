@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from pyrapool.core.predictor import Scores
 from pyrapool.deploy.graph import TracedGraph, Value
-from pyrapool.deploy.tile_graph import add_tokens, over_tiles
+from pyrapool.deploy.tile_graph import add_tokens, add_tuned, over_tiles
 from pyrapool.features.tiling import Plan, Tiling
 from pyrapool.features.tokens import TileTokens
 from pyrapool.methods.pretrained.inspection.geometry import box_mean, placed
@@ -214,6 +214,7 @@ class _Reader:
         first = self._first_channel(tiled.values, tiled.first, tiled.last)
         inputs = layer or self._blank(first), first, graph.size(self.frame), region, screened, found, obstacle
         layer, *scores = graph.call(finished, *inputs, *tiled.state, *second, *painted)
+        scores[0] = add_tuned(graph, self.predictor, pixels, region, scores[0])
         return [layer, tiled.values, *scores]
 
     def _second_view(

@@ -11,7 +11,7 @@ from pyrapool.core.predictor import Scores
 from pyrapool.deploy.detection_maps import add_detection_maps
 from pyrapool.deploy.graph import TracedGraph, Value
 from pyrapool.deploy.inspection_graph import add_inspection, score_names, shared_width
-from pyrapool.deploy.tile_graph import over_tiles
+from pyrapool.deploy.tile_graph import add_tuned, over_tiles
 from pyrapool.features.tiling import Plan
 from pyrapool.features.tokens import TileTokens
 from pyrapool.methods.mspyrpool.stages import to_network
@@ -41,6 +41,7 @@ def pretrained(graph: TracedGraph, predictor: Pretrained, image: Value, region: 
             graph, network.encoder, image, region, step, empty, 1 + shared_width(predictor)
         )
         scores = graph.call(finished, region, *state)
+        scores[0] = add_tuned(graph, predictor, image, region, scores[0])
     else:
         maps["anomaly_map"], values, *scores = add_inspection(graph, predictor, image, region)
     named = dict(zip(score_names(predictor), scores, strict=True))

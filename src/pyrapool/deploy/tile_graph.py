@@ -12,6 +12,7 @@ from pyrapool.deploy.graph import TracedGraph, Value
 from pyrapool.features.tiling import Plan, Tile
 from pyrapool.features.tokens import TileTokens, TokenEncoder
 from pyrapool.methods.pretrained.pooling import token_numbers
+from pyrapool.methods.pretrained.predictor import Pretrained
 
 
 class Tiled(NamedTuple):
@@ -42,6 +43,19 @@ def add_tokens(graph: TracedGraph, encoder: TokenEncoder, pixels: Value) -> tupl
     batch, _, height, width = pixels.example.shape
     example = torch.rand(batch, 1 + height * width // encoder.tiling.patch**2, sum(encoder.widths()))
     return scaled, Value(rounded, example, *[1] * bool(pixels.free))
+
+
+def add_tuned(
+    graph: TracedGraph, predictor: Pretrained, image: Value, region: Value, classes: Value
+) -> Value:
+    """Returns the frozen head's class scores of a region, mixed with those of any fine-tuned branch."""
+    if (branch := predictor.tuned) is None:
+        return classes
+    side = branch.network.side * predictor.encoder.tiling.patch
+    start, stop = graph.call(lambda region: (region[:2].flip(0), region[2:].flip(0)), region)
+    resized = graph.resize(graph.cut(image, start, stop), graph.constant(np.array([side, side])))
+    tokens = add_tokens(graph, predictor.tuned_encoder, Value(resized, torch.rand(1, 3, side, side)))[1]
+    return graph.call(branch, classes, tokens)[0]
 
 
 def over_tiles(

@@ -39,7 +39,7 @@ class Task:
         sizes: the width and height of each sample.
         intensity: the pixel values that map to 0 and 1.
         alike: pairs of near-duplicates, which `groups` already takes into account.
-        start: the predictor of an earlier model of this method to start from, with its class names.
+        start: the predictor of an earlier model of this method to start from or update, with its classes.
         checkpoint: a file in which a long training may keep its state, and from which it resumes.
         good: the column of the class of good parts, if a memory bank is to be filled from it.
         detect: whether to learn to find the `objects` of the samples.
@@ -48,6 +48,7 @@ class Task:
         is_sample: whether the samples are a sample of the line's parts, and were not picked for being wrong.
         zones: drawn on good images, for the memory bank to follow.
         kept_unlabelled: in an update, the places of the earlier model's unlabelled images that still are so.
+        seen: in an update, whether the earlier model learned from each row's image.
     """
 
     samples: Sequence[Sample]
@@ -67,6 +68,7 @@ class Task:
     is_sample: bool = True
     zones: Sequence[Zone] = ()
     kept_unlabelled: Sequence[int] = ()
+    seen: np.ndarray | None = None
 
     @property
     def first(self) -> int:

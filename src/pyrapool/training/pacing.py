@@ -64,6 +64,7 @@ def within_cycle_time(
             "close_ups": close_ups,
             "tokens": min(least, tokens),
             "bank_size": 16 * tokens,
+            "fine_tune": bool(settings.model_dump()["fine_tune"]),
         }
         result = trained(settings.model_copy(update=changes))
     if result is not first:

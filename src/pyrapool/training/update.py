@@ -102,6 +102,8 @@ def update(
     task = replace(
         task, kept_unlabelled=still.tolist(), is_sample=is_sample_of_the_line(model, checked.samples, run)
     )
+    seen = np.isin(ledger.fingerprints, model.ledger.fingerprints)
+    task = replace(task, start=(model.predictor, model.classes), seen=seen)
     fit = method.update(model.predictor, kept, task, method.configure(None, model.settings), run)
     learned, held_out = validate(fit, task, ledger, checked, run)
     updated = replace(

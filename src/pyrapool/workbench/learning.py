@@ -88,7 +88,8 @@ def learn(
         device=run.device,
         progress=run.progress,
         **inspecting,
-        **settings,
+        # Someone waits for each round, and fine-tuning takes minutes.
+        **{"fine_tune": False} | settings,
     ).fit(dataset, unlabelled=pool)
 
     model, options = classifier.model_, _as_options(settings, folder)

@@ -16,6 +16,7 @@ from pyrapool.methods.pretrained.detection.fitting import add_detection_branch, 
 from pyrapool.methods.pretrained.detection.scale import detection_tiling
 from pyrapool.methods.pretrained.extraction import Features, fit_pooling
 from pyrapool.methods.pretrained.familiarity import fit_foreign_score
+from pyrapool.methods.pretrained.fine_tuning import carried_through_update, check_tunable, fine_tuned
 from pyrapool.methods.pretrained.inspection.fitting import calibrate_inspector, carried_over, fit_inspector
 from pyrapool.methods.pretrained.inspection.inspector import Inspector
 from pyrapool.methods.pretrained.inspection.product_fitting import SURFACE_TOKENS, finest_magnification
@@ -40,13 +41,13 @@ def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     encoder = coarsest_encoder(backbone, settings, run, round_range(*task.intensity), context)
     if task.detect:
         return _fit_to_detect(encoder, task, settings, run)
+    check_tunable(backbone, task, settings)
     if task.good is not None:
         # The last blocks help to name things, and little to see a flaw. Large images save their time.
         is_large = np.median(task.sizes.prod(axis=1)) > SURFACE_TOKENS * backbone.patch**2
         depths = backbone.choose_depths(settings.depths, light=is_large and len(task.classes) == 1)
-        return _fit_at(
-            replace(limited(encoder, settings.max_tokens or MAX_TOKENS), depths=depths), task, settings, run
-        )
+        encoder = replace(limited(encoder, settings.max_tokens or MAX_TOKENS), depths=depths)
+        return fine_tuned(_fit_at(encoder, task, settings, run), task, settings, run)
     scales = _scales(encoder, task, settings, run)
     final = scales.pop(NO_FOLD)
     _report_scale(final.tiling, task, run)
@@ -55,7 +56,7 @@ def fit(task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     for scale in dict.fromkeys(scales.values()):
         rows = np.isin(task.folds, [fold for fold in scales if scales[fold] is scale])
         result.held_out.classes[rows] = _fit_at(scale, task, settings, run).held_out.classes[rows]
-    return result
+    return fine_tuned(result, task, settings, run)
 
 
 def update(earlier: Pretrained, kept: np.ndarray, task: Task, settings: PretrainedSettings, run: Run) -> Fit:
@@ -80,7 +81,7 @@ def update(earlier: Pretrained, kept: np.ndarray, task: Task, settings: Pretrain
         # Without tokens of the old images, only the new ones would be known.
         result = _finish(features, task, settings, run, known, with_foreign=known is not None)
     _report_unlabelled(result, run)
-    return result
+    return carried_through_update(earlier, kept, result, task, run)
 
 
 def _scales(

@@ -94,12 +94,13 @@ def regression_targets(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, 
     return (targets.signs > 0) - 1 / targets.signs.shape[1], weights
 
 
-def cross_entropy(logits: np.ndarray, problem: Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def cross_entropy(
+    logits: np.ndarray, targets: Targets, folds: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns the N losses of N x K out-of-fold logits, and their N x K gradients.
 
     They are 0 outside `rows`, and where the logits are NaN. Single-label, classes count equally.
     """
-    targets, folds = problem.targets, problem.folds
     shown, scored, logits = targets.signs > 0, rows & ~np.isnan(logits[:, 0]), np.nan_to_num(logits)
     if targets.multilabel:
         # Unbalanced, so that ridge regression's own offsets are right.
@@ -120,7 +121,8 @@ def clearly_worse(first: np.ndarray, second: np.ndarray, problem: Problem, rows:
     It is a paired test: the sum must be higher by one nat and by its standard error, which no single image
     can bring about.
     """
-    changes = (cross_entropy(first, problem, rows)[0] - cross_entropy(second, problem, rows)[0])[rows]
+    losses = [cross_entropy(each, problem.targets, problem.folds, rows)[0] for each in (first, second)]
+    changes = (losses[0] - losses[1])[rows]
     return bool(changes.sum() > 1 + changes.std() * len(changes) ** 0.5)
 
 
@@ -151,7 +153,7 @@ def out_of_fold_loss(
         logits[held] = parts[0] + parts[1]
         solved.append((held, train, noise, cross, factor, alpha, parts))
 
-    losses, by_logits = cross_entropy(logits, problem, rows)
+    losses, by_logits = cross_entropy(logits, targets, folds, rows)
     by_entry, gradient = np.zeros_like(joined), np.zeros(len(logarithms))
     for held, train, noise, cross, factor, alpha, parts in solved:
         by_logit = by_logits[held]

@@ -31,6 +31,7 @@ class MultipleInstanceClassifier(nn.Module):
         weights: K x M.
         length_weights: K.
         bias: K.
+        length_weights, bias: K each.
 
     Shape:
         - candidates: B x tokens x M, whitened.
@@ -53,6 +54,13 @@ class MultipleInstanceClassifier(nn.Module):
     def maps(self, tokens: Tensor) -> Tensor:
         """Returns the ... x K responses of ... x M whitened tokens."""
         return tokens @ self.weights.T + tokens.square().sum(-1, keepdim=True) * self.length_weights
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the weights, the length weights and the bias, as the constructor takes them."""
+        weights, lengths, bias = (
+            each.detach().cpu() for each in (self.weights, self.length_weights, self.bias)
+        )
+        return weights.numpy(), lengths.numpy(), bias.numpy()
 
     def forward(self, candidates: Tensor) -> Tensor:
         return self.maps(candidates).mT.topk(self.top_k, sorted=False).values.logsumexp(2) + self.bias

@@ -23,6 +23,7 @@ from pyrapool.methods.pretrained.inspection.geometry import placed
 from pyrapool.methods.pretrained.inspection.inspector import Examined, Inspector, anomaly_map, examine_parts
 from pyrapool.methods.pretrained.network import Pooled, PretrainedNetwork
 from pyrapool.methods.pretrained.pooling import TokenPooling
+from pyrapool.methods.pretrained.tuned_branch import TunedBranch
 from pyrapool.methods.pretrained.views import ExtraView
 from pyrapool.nn.devices import one_torch_thread
 
@@ -70,6 +71,13 @@ class Pretrained(Predictor):
     inspector: Inspector | None = None
     foreign: ForeignScore | None = None
     locator: Locator | None = None
+    tuned: TunedBranch | None = None
+
+    @cached_property
+    def tuned_encoder(self) -> TokenEncoder:
+        """The encoder of the fine-tuned branch."""
+        assert self.tuned is not None
+        return self.tuned.network.encoder(self.encoder)
 
     @cached_property
     def network(self) -> PretrainedNetwork:
@@ -111,7 +119,7 @@ class Pretrained(Predictor):
             view.vector(self.network, image, region, run)
 
     def dry_run(self, sample: Sample, run: Run) -> Output:
-        if self.locator is not None or self.inspector is not None:
+        if self.locator or self.inspector or self.tuned:
             return self.infer(sample, run)
         return self._output(*self.network(*load_sample(sample), run, zoom=0)[1:])
 
@@ -161,6 +169,9 @@ class Pretrained(Predictor):
             facts["gain of the class maps"] = (
                 0 if self.head.instances is None else round(mix.instance_gain, 2)
             )
+        if self.tuned is not None:
+            facts["gain of the frozen head"] = round(self.tuned.blend.frozen_gain, 2)
+            facts["gain of the fine-tuned backbone"] = round(self.tuned.blend.tuned_gain, 2)
         if (unlabelled := self.exemplars.unlabelled) is not None:
             facts["unlabelled images"] = f"{len(unlabelled):,}" + ", not used" * (self.head.refit is None)
         return facts
@@ -176,24 +187,26 @@ class Pretrained(Predictor):
         # The name, where the setting may be a folder's path.
         return {"backbone": self.encoder.backbone.name}
 
-    def _over_views(
+    def _read_again(
         self, scores: Scores, pooled: Pooled, image: np.ndarray, region: Region, run: Run
     ) -> Scores:
-        """Averages the class scores of the original with those of the prediction views, if there are any."""
-        views = [self.exemplars.views[number - 1] for number in self.head.mix.prediction_views]
-        if not views:
-            return scores
-        vectors = torch.stack(
-            [pooled.joined, *(view.vector(self.network, image, region, run) for view in views)]
-        )
+        """Adds to the class scores what the prediction views and the fine-tuned branch say, if any."""
+        classes = scores.classes
         with one_torch_thread():
-            return scores._replace(classes=self.head.classify(vectors[None], pooled.candidates[None]))
+            if views := [self.exemplars.views[number - 1] for number in self.head.mix.prediction_views]:
+                vectors = [pooled.joined, *(view.vector(self.network, image, region, run) for view in views)]
+                classes = self.head.classify(torch.stack(vectors)[None], pooled.candidates[None])
+            if self.tuned is not None:
+                classes = self.tuned(
+                    classes, self.tuned.network.tokens(self.tuned_encoder, image, region, run)
+                )
+        return scores._replace(classes=classes)
 
     def _read(self, image: np.ndarray, region: Region, run: Run) -> _Read:
         part, more = None, dict[str, Any]()
         if (inspector := self.inspector) is None:
             maps, pooled, scores = self.network(image, region, run)
-            scores = self._over_views(scores, pooled, image, region, run)
+            scores = self._read_again(scores, pooled, image, region, run)
         else:
             product = inspector.products[inspector.product_of(image, region)]
             parts = list(examine_parts(product, self.network, image, region, run))
@@ -202,7 +215,7 @@ class Pretrained(Predictor):
             )
             assert scores is not None
             with one_torch_thread():
-                scores = self._over_views(scores, pooled, sight.pixels, sight.region, run)
+                scores = self._read_again(scores, pooled, sight.pixels, sight.region, run)
                 scores = inspector.scored(scores, parts)
                 more = {
                     "anomaly_map": anomaly_map(product, parts, region),

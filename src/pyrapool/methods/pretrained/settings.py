@@ -82,6 +82,12 @@ class PretrainedSettings(Settings):
     fine_tune: Annotated[bool | None, OrNone] = Field(
         None, description="Train the backbone too. By default, where held-out images show that it pays."
     )
+    fine_tune_steps: Annotated[int, Field(ge=1, le=10**6)] = Field(
+        80, description="The steps of each of a classifier's three runs of fine-tuning."
+    )
+    fine_tune_tokens: Annotated[int, Field(ge=16, le=1024)] = Field(
+        64, description="A classifier's fine-tuned backbone reads a square of about this many tokens."
+    )
     detection_views: Annotated[int, Field(ge=0, le=10**5)] = Field(
         200, description="With --detect, the flipped and rescaled windows that are added to the images."
     )
@@ -106,6 +112,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "view_tokens": 256,
         "close_ups": 4,
         "bank_size": 5120,
+        "fine_tune": False,
         "bfloat16": True,
         "int8": True,
     },

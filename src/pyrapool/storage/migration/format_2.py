@@ -12,6 +12,8 @@ def from_format_2(model: dict[str, Any], tensors: dict[str, np.ndarray]) -> dict
     _ledgers(model, tensors)
     _class_maps(model["predictor"], tensors)
     with_views(model, tensors)
+    if model["predictor"]["kind"] == "pretrained":
+        model["predictor"]["tuned"] = None
     return model
 
 

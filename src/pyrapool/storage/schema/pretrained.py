@@ -159,6 +159,33 @@ class Exemplars(FileRecord):
     unlabelled: Matrix | None
 
 
+class TunedNetwork(FileRecord):
+    builds = "methods.pretrained.tuned_branch.TunedNetwork"
+    kind: Literal["tuned-network"]
+    update: LowRankUpdate
+    depths: tuple[PositiveInt, ...]
+    side: Small
+    whitening: Whitening
+    instances: MultipleInstanceClassifier
+
+
+class Blend(FileRecord):
+    builds = "methods.pretrained.blending.Blend"
+    kind: Literal["blend"]
+    frozen_gain: PositiveFloat
+    tuned_gain: PositiveFloat
+    known: tuple[bool, ...]
+    multilabel: bool
+
+
+class TunedBranch(FileRecord):
+    builds = "methods.pretrained.tuned_branch.TunedBranch"
+    kind: Literal["tuned-branch"]
+    network: TunedNetwork
+    blend: Blend
+    held_out: Matrix
+
+
 class Pretrained(FileRecord):
     builds = "methods.pretrained.predictor.Pretrained"
     kind: Literal["pretrained"]
@@ -169,3 +196,4 @@ class Pretrained(FileRecord):
     inspector: Inspector | None
     foreign: ForeignScore | None
     locator: Locator | None
+    tuned: TunedBranch | None
