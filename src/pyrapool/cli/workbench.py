@@ -1,7 +1,7 @@
 """`pyrapool workbench`."""
 
 import webbrowser
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -20,13 +20,21 @@ def open_workbench(folder: Path, port: int, browser: bool, run: Run, **options: 
     require_extra("serve", "fastapi", "uvicorn", "python_multipart")
     from pyrapool.deploy.service import listen, run_app
     from pyrapool.workbench.app import make_app
+    from pyrapool.workbench.kept_parts import is_station
     from pyrapool.workbench.session import Session
+    from pyrapool.workbench.station_session import StationSession
 
     try:
         listener = listen(LOOPBACK, port)
     except SettingsError:
         raise SettingsError(f"Port {port} is not free. Give another --port, or leave it out.") from None
-    with listener, closing(Session(folder, run, **options)) as session:
+    with listener, ExitStack() as stack:
+        session = (
+            StationSession(folder, run, options["home"])
+            if is_station(folder)
+            else Session(folder, run, **options)
+        )
+        stack.callback(session.close)
         address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
         for notice in session.notices:
             run.progress.notice(notice)

@@ -27,7 +27,7 @@ from pyrapool.report.wording import ChanceWarning, chance_warning, held_out_warn
 from pyrapool.training.checks import readable
 from pyrapool.training.held_out import HeldOut
 from pyrapool.validation import metrics
-from pyrapool.validation.calibration import probabilities
+from pyrapool.validation.calibration import confidences, probabilities
 from pyrapool.validation.detection_metrics import DetectionFigures
 from pyrapool.validation.fusion import defect_margin
 from pyrapool.validation.groups import group_samples, trained_on
@@ -182,6 +182,12 @@ class Assessment:
         return "|".join(self.model.classes[k] for k in np.flatnonzero(self.found[row])) or ANOMALY * (
             bool(self.evidence) and not self.model.multilabel
         )
+
+    def confidence(self, row: int) -> float:
+        """Returns the probability of what one `scored` sample was given, which a verdict may have chosen."""
+        if self.model.multilabel:
+            return float(confidences(self.chances[row], True))
+        return float(self.chances[row, self.found[row]].sum())
 
     def review_table(self) -> list[Decided]:
         """Returns what each confidence threshold decides."""

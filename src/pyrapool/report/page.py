@@ -18,7 +18,6 @@ from pyrapool.report.changes import Changes
 from pyrapool.report.images import embed_images
 from pyrapool.report.matrices import Matrix, confusion_matrix, verdict_matrix
 from pyrapool.storage.atomic import check_destination, write_atomically
-from pyrapool.validation.calibration import confidences
 from pyrapool.validation.metrics import percent
 from pyrapool.web import templates
 
@@ -123,8 +122,8 @@ def _entry(assessment: Assessment, row: int) -> dict[str, Any]:
     if assessment.novelty[row] > 0:
         entry["unknown"] = True
     if model.classifies and assessment.scored[row] and not model.detects:
-        confidence = confidences(assessment.chances[row], model.multilabel)
-        entry |= {"found": assessment.predicted(row), "confidence": f"{confidence:.0%}"}
+        confidence = assessment.confidence(row)
+        entry |= {"found": assessment.predicted(row), "confidence": confidence and f"{confidence:.0%}"}
     if assessment.comparison:
         missed, false = assessment.comparison.mistakes[row]
         found = counted(len(assessment.comparison.listed(row)), "finding")

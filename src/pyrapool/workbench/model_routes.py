@@ -14,11 +14,14 @@ from pyrapool.workbench.part import DrawnZone, Numbers, TypedRule
 from pyrapool.workbench.responses import send, send_json
 from pyrapool.workbench.saving import Saving
 from pyrapool.workbench.session import Session
+from pyrapool.workbench.station_session import StationSession
 
 
 def add_model_routes(app: FastAPI, session: Session) -> None:
     """Adds this module's routes to `app`."""
     _training_routes(app, session)
+    if isinstance(session, StationSession):
+        _station_routes(app, session)
     _part_routes(app, session)
 
 
@@ -46,6 +49,18 @@ def _training_routes(app: FastAPI, session: Session) -> None:
     @app.post("/api/save")
     def save(request: Saving) -> Response:
         session.start_saving(request)
+        return send_json({})
+
+
+def _station_routes(app: FastAPI, session: StationSession) -> None:
+    @app.post("/api/recipe")
+    def choose_recipe(recipe: Annotated[int, Body(embed=True)]) -> Response:
+        session.choose_recipe(recipe)
+        return send_json({})
+
+    @app.post("/api/install")
+    def install(accept_worse: Annotated[bool, Body(embed=True)]) -> Response:
+        session.start_installing(accept_worse)
         return send_json({})
 
 

@@ -14,7 +14,6 @@ from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
 from pyrapool.report.assessment import Assessment
 from pyrapool.report.wording import Headline, describe_classes, detection_headlines, report_headlines
-from pyrapool.validation.calibration import confidences
 from pyrapool.workbench.inspected import products
 from pyrapool.workbench.part import PartSetup
 from pyrapool.workbench.ruling import held_out_evidence, rules_in_words, rules_json
@@ -122,12 +121,11 @@ class Results:
         if assessment is None:
             warning = "Too few labels to measure the model. Label at least two separate images of each class."
             return shown | {"headlines": [], "recall": {}, "warning": warning, "held": {}, "mistakes": {}}
-        classes = assessment.figures.classes if assessment.measures_labels else []
         return shown | {
             "tested": not assessment.cross_validated,
             "chosen_on_test": CHOSEN_ON_TEST * self._is_chosen_on_test,
             "headlines": _headlines(assessment),
-            "recall": {each.name: each.recall for each in classes},
+            "recall": _recall(assessment) if assessment.measures_labels else {},
             "warning": assessment.chance_warning and assessment.chance_warning.text,
             "held": {name: _held_out(assessment, row) for row, name in enumerate(self.names)},
             "mistakes": {kind: [self.names[r] for r in rows] for kind, rows in _mistakes(assessment).items()},
@@ -175,11 +173,18 @@ def _headlines(assessment: Assessment) -> list[Headline]:
     return [*lines[:2], *detection_headlines(model, assessment.detection_figures)]
 
 
+def _recall(assessment: Assessment) -> dict[str, float]:
+    """Gives the share of each class's images that get its label. A defect that passes does not."""
+    members = (assessment.targets.signs > 0) & assessment.known[:, None]
+    columns = zip(assessment.model.classes, members.T, assessment.found.T, strict=True)
+    return {name: float(found[own].mean()) for name, own, found in columns if own.any()}
+
+
 def _held_out(assessment: Assessment, row: int) -> dict[str, Any]:
     """Gives what the model made of a labelled image, in the form of a proposal."""
     model, decisions, is_scored = assessment.model, assessment.decisions, bool(assessment.scored[row])
     labels = [model.classes[index] for index in np.flatnonzero(assessment.found[row])]
-    confidence = float(confidences(assessment.chances[row], model.multilabel)) if is_scored else 0
+    confidence = assessment.confidence(row) if is_scored else 0
     return {
         "labels": labels if is_scored and model.classifies and (labels or model.multilabel) else None,
         "confidence": round(confidence, 3),

@@ -46,6 +46,7 @@ class Session:
         settings: those of the default method that differ from their defaults.
         planes: the channels and the projection of a microscope's TIFF.
         images, label_from, format: how to read any labels in `data`, as `read_dataset` takes them.
+        folder: lists the images of `data`, if they are not simply all that it holds.
 
     Raises:
         DataError: there is no image.
@@ -62,6 +63,7 @@ class Session:
         images: Path | None = None,
         label_from: str | None = None,
         format: str | None = None,
+        folder: Folder | None = None,
     ) -> None:
         self.run, self._settings, self._lock = run, settings or {}, RLock()
         # A page that outlives its server must not take the next one's version numbers for this one's.
@@ -79,9 +81,9 @@ class Session:
         self._part_at_training: object = None
 
         data = data.parent if data.name == WORKBENCH_TABLE else data
-        is_resumed = data.is_dir() and ((home or data) / WORKBENCH_TABLE).exists()
+        is_resumed = folder or (data.is_dir() and ((home or data) / WORKBENCH_TABLE).exists())
         existing = None if is_resumed else Existing(data, images, label_from, format, self._notice)
-        self.folder = Folder(existing.root() if existing else data, planes)
+        self.folder = folder or Folder(existing.root() if existing else data, planes)
         self.home = Path(os.path.realpath(home or self.folder.root))
         self.pictures = Pictures(self.folder, run)
         self.folder.scan(self._notice)
@@ -211,7 +213,7 @@ class Session:
 
         def work(run: Run) -> None:
             saving.save(results, path, replace(run, device="cpu"))
-            commands = saving.commands(results, path, self.labels.path, self.part.rules_path)
+            commands = self._commands(results, path)
             facts = {"checksum": checksum(path), "contents": results.contents(), "commands": commands}
             saved = SavedModel.model_validate({"path": str(path), **facts})
             self._saved = self._saved | {request.kind: (results.model, saved.model_dump())}
@@ -236,6 +238,9 @@ class Session:
             job.cancel()
         for job in jobs:
             job.wait(2)
+
+    def _commands(self, results: Results, path: Path) -> list[tuple[str, str]]:
+        return saving.commands(results, path, self.labels.path, self.part.rules_path)
 
     def _prefetch(self, run: Run) -> None:
         """The extra views of newly labelled images are most of a retraining, and the cores are idle now."""

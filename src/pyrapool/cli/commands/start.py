@@ -34,7 +34,10 @@ def demo(
 @app.command()
 def workbench(
     folder: Annotated[
-        Path, typer.Argument(metavar="FOLDER", help="Images with no labels, or any DATA that `train` reads.")
+        Path,
+        typer.Argument(
+            metavar="FOLDER", help="Images with no labels, any DATA that `train` reads, or a station's file."
+        ),
     ],
     port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="N", show_default=False, help="[default: any free one]")

@@ -5,8 +5,9 @@ import { nameClass } from "./classes.js";
 import { writeAgain } from "./editing.js";
 import { unlabel } from "./labelling.js";
 import { goTo } from "./navigation.js";
-import { shown, view } from "./sections.js";
+import { hasMaps, shown, view } from "./sections.js";
 import { JOBS, isBusy, proposalFor, redraw, revise, state, unanswered } from "./state.js";
+import { stationChoices } from "./station.js";
 import { $, button, checkbox, div, iconButton, key, paint, primary, segments, span } from "./widgets.js";
 
 const EMPTY = {
@@ -45,7 +46,7 @@ function paintMessages() {
 }
 
 function tabs() {
-  if (state.step === "label") return [["alike", "Look-alikes"], ["classes", "By class"]];
+  if (state.step === "label") return [state.status.station ? ["kept", "By verdict"] : ["alike", "Look-alikes"], ["classes", "By class"]];
   const { asked, proposals, mistakes } = state.results, open = (names) => names.filter((name) => !state.marks.has(name)).length;
   const tab = (id, text, count) => [id, [text, span("count", count.toLocaleString("en"))]];
   return [tab("asked", "Questions", open(asked)), tab("proposals", "Proposals", open(Object.keys(proposals))), tab("mistakes", "Mistakes", Object.values(mistakes).flat().length)];
@@ -53,15 +54,16 @@ function tabs() {
 
 function paintToolbar() {
   const toolbar = $("#toolbar"), { grouping } = state.status, isGrouping = view() === "alike" && grouping?.state === "running";
-  toolbar.hidden = !(state.step === "label" || (state.step === "review" && state.results));
+  toolbar.hidden = !(state.step === "label" || (state.step === "review" && state.results && !state.status.station));
   if (toolbar.hidden) return;
   const showGroups = () => { goTo("label"); revise({ groups: state.newGroups, newGroups: null }); };
   const resize = ({ target }) => redraw({ tileSize: Number(target.value) });
   paint(toolbar, [state.revision, view(), isGrouping, state.showMaps], () => [
     segments(tabs(), view(), (tab) => goTo(state.step, tab)),
     view() === "alike" && checkbox("Hide labelled", state.hideLabelled, (hideLabelled) => redraw({ hideLabelled })),
-    view() === "mistakes" && checkbox("Heat maps", state.showMaps, (showMaps) => redraw({ showMaps })),
-    view() === "mistakes" && state.showMaps && span("heat-key quiet", "faint", make("i"), "strong"),
+    ...(view() === "kept" ? stationChoices() : []),
+    hasMaps() && checkbox("Heat maps", state.showMaps, (showMaps) => redraw({ showMaps })),
+    hasMaps() && state.showMaps && span("heat-key quiet", "faint", make("i"), "strong"),
     isGrouping && span("working quiet"),
     view() === "alike" && state.newGroups && primary("Show the new groups", showGroups, { className: "button primary small" }),
     make("label", { className: "option size" }, "Size", make("input", { type: "range", min: 72, max: 312, step: 20, value: state.tileSize, oninput: resize })),

@@ -1,7 +1,7 @@
 // The scrolling grid. Only the rows in view are on the page, so its cost does not grow with the folder.
 
 import { cursorPlace } from "./choosing.js";
-import { shown, view } from "./sections.js";
+import { hasMaps, shown, view } from "./sections.js";
 import { state } from "./state.js";
 import { makeTile, paintHeading, paintTile } from "./tiles.js";
 import { $, div } from "./widgets.js";
@@ -13,7 +13,7 @@ let elements = new Map(), cursor = -1, layout = { columns: 1, side: 0, pitch: 0,
 
 function arrange() {
   // Maps need more room, but a phone still gets two columns.
-  const wanted = Math.min(state.tileSize * (["mistakes", "part"].includes(view()) ? 1.4 : 1), grid.clientWidth / (state.tileSize > 200 ? 1 : 2.2));
+  const wanted = Math.min(state.tileSize * (hasMaps() || view() === "part" ? 1.4 : 1), grid.clientWidth / (state.tileSize > 200 ? 1 : 2.2));
   const columns = Math.max(1, Math.round((grid.clientWidth + GAP) / (wanted + GAP)));
   const side = Math.floor((grid.clientWidth - GAP * (columns - 1)) / columns), pitch = side + CAPTION + GAP, tops = [0];
   for (const { names } of shown().sections) tops.push(tops.at(-1) + HEADING + Math.ceil(names.length / columns) * pitch);

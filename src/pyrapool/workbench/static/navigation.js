@@ -3,7 +3,10 @@
 import { redraw, state } from "./state.js";
 import { $ } from "./widgets.js";
 
-export const STEPS = { label: "Label", review: "Train", part: "Part", decide: "Decide", save: "Save" };
+const STEPS = { label: "Label", review: "Train", part: "Part", decide: "Decide", save: "Save" };
+const STATION_STEPS = { label: "Parts", review: "Update", save: "Save" };
+
+export const steps = () => (state.status?.station ? STATION_STEPS : STEPS);
 
 export function goTo(step, tab) {
   if (tab) state.tabs[step] = tab;
@@ -12,7 +15,7 @@ export function goTo(step, tab) {
   redraw({ step, selected: new Set(), cursor: null });
 }
 
-export const firstStep = () => (Object.hasOwn(STEPS, location.hash.slice(1)) ? location.hash.slice(1) : "label");
+export const firstStep = () => (Object.hasOwn(steps(), location.hash.slice(1)) ? location.hash.slice(1) : "label");
 
 // An open image has an entry in the browser's history, so that Back closes it.
 export function noteOpenImage() {

@@ -2,6 +2,7 @@
 
 import { post } from "./api.js";
 import { isBusy, state } from "./state.js";
+import { installButton } from "./station.js";
 import { command, inTurn, refresh } from "./sync.js";
 import { ask, button, div, icon, primary, span, toast } from "./widgets.js";
 
@@ -42,8 +43,9 @@ export function savePanel() {
       div("sheet-head", make("h2", {}, summary)),
       facts(contents),
       ...[warning, ...unapplied].map((text) => text && make("p", { className: "warning" }, text)),
+      installButton(),
       make("form", { className: "naming", onsubmit: (event) => { event.preventDefault(); save("pyra"); } },
-        make("label", {}, "Name", field), (pyra ? button : primary)("Save the model", null, { type: "submit", disabled })),
+        make("label", {}, "Name", field), (pyra || state.status.station?.line ? button : primary)("Save the model", null, { type: "submit", disabled })),
       ...(pyra ? [written(pyra), ...pyra.commands.map(commandRow)] : [])),
     div("sheet",
       div("sheet-head", make("h2", {}, "For your own software")),

@@ -19,6 +19,13 @@ const RULED = {
   over: ["Too large or too many for the rules", "These would flip next."],
   found: ["Other parts with findings", "They do not pass."],
 };
+const UPDATED = {
+  broken: ["Broken", "The old model was right on these, and the new one is not."],
+  pass: ["Unlabelled, and now pass", "The old model stops them. Label any that is defective."],
+  stop: ["Unlabelled, and now stopped", "The old model passes them."],
+  wrong: ["Still wrong", "A good part that is unlike all others passes only once a second one confirms it."],
+  mended: ["Mended", "The old model was wrong on these."],
+};
 const UNNAMED = {
   unknown: ["Unlike what you have labelled", "Perhaps another product, or a bad photograph."],
   stopped: ["Stopped, but of no known class", "Perhaps a new kind of defect, or of good part."],
@@ -62,8 +69,8 @@ function proposals() {
 
 function questions() {
   const isSure = (name) => {
-    const { labels, unknown, confidence } = state.results.proposals[name];
-    return Boolean(labels) && !unknown && confidence >= SURE;
+    const { labels, unknown, confidence, verdict } = state.results.proposals[name];
+    return Boolean(labels || verdict === "pass") && !unknown && confidence >= SURE;
   };
   return [
     { title: "Most worth a label", hint: "It is unsure of these, and they differ from each other.", names: state.results.asked.filter((name) => !isSure(name)) },
@@ -101,12 +108,28 @@ function decisions() {
     section(`Flipped: these ${pass}`, "Since you moved the threshold.", flipped(false)),
     section(slipped, more(slips), slips),
     { title: "Good parts that were set aside", hint: "No other good part is like them, so they fail at any threshold.", names: [...aside] },
-    section(wasted, more(wastes), wastes),
+    section(wasted, more(wastes) || (kind === "verdict" ? "Look closely: a defect among them holds the threshold up." : ""), wastes),
     section("Nearest the threshold", "These would flip next.", () => true, NEAREST),
   ];
 }
 
+// A station's parts: the disputed ones, and those of the period by what it said of them.
+function kept() {
+  const parts = Object.entries(state.results.station.parts), since = (parts[0]?.[1].time ?? 0) - 3600 * state.hours;
+  const isRecent = ([, { time }]) => time >= since, namesOf = (some) => some.map(([name]) => name);
+  const disputed = parts.filter((part) => part[1].disputed && (isRecent(part) || !state.marks.has(part[0])));
+  const byReason = new Map();
+  for (const [name, { reason }] of parts.filter((part) => !part[1].disputed && isRecent(part))) (byReason.get(reason) ?? byReason.set(reason, []).get(reason)).push(name);
+  return [
+    { title: "Disputed by the operator", hint: "Check each before you accept the operator's label.", names: namesOf(disputed), accepts: true },
+    ...[...byReason].filter(([reason]) => reason).map(([reason, names]) => ({ title: `Rejected: ${reason}`, hint: "Label any that is good.", names })),
+    { title: "A sample of those that passed", hint: "Label any that is defective.", names: byReason.get("") ?? [] },
+  ];
+}
+
 const VIEWS = {
+  kept,
+  flips: () => headed(state.results.station.update?.flips ?? {}, UPDATED),
   alike: lookalikes,
   classes: byClass,
   asked: questions,
@@ -118,7 +141,10 @@ const VIEWS = {
   save: () => [],
 };
 
-export const view = () => state.tabs[state.step] ?? state.step;
+export function view() {
+  const own = state.tabs[state.step] ?? state.step;
+  return (state.status.station && { alike: "kept", asked: "flips" }[own]) || own;
+}
 
 // The sections of the present screen, and all their `names` in order. Each section has the place of its `first`.
 export const shown = memo(() => [state.revision, view(), state.hideLabelled, state.position, state.status.grouping?.state], () => {
@@ -135,10 +161,12 @@ export const shown = memo(() => [state.revision, view(), state.hideLabelled, sta
 // The class whose evidence says the most about an image; "" for the anomaly map, and null if there is no map.
 export function mapFor(name) {
   const { classes, good, inspects, held, proposals: proposed } = state.results;
+  if (state.status.station && inspects) return "";
   const involved = [...((held[name] ?? proposed[name])?.labels ?? []), ...labelsOf(name)];
   const learned = involved.map((label) => classes.find((each) => nowCalled(each) === label));
   return learned.find((label) => label && label !== good) ?? (inspects ? "" : null);
 }
 
-export const showsMaps = () => state.showMaps && view() === "mistakes";
+export const hasMaps = () => ["mistakes", "kept", "flips"].includes(view());
+export const showsMaps = () => state.showMaps && hasMaps();
 export const mapAddress = (name, label) => address("map", { name, label, model: [state.results.trained, state.results.position].join() });

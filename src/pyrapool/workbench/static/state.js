@@ -8,7 +8,7 @@ export const state = {
   status: null, folder: "", table: "", names: [], groups: [], results: null, part: null,
   marks: new Map(), setup: { classes: [], good: null, several: false, dismissed: [] }, good: null,
   // This tab's.
-  step: "label", tabs: { label: "alike", review: "asked", decide: "decide" }, hideLabelled: false, showMaps: true, tileSize: 132,
+  step: "label", tabs: { label: "alike", review: "asked", decide: "decide" }, hideLabelled: false, showMaps: true, tileSize: 132, hours: 8,
   selected: new Set(), cursor: null, newGroups: null, position: 0, isSliding: false, smallestDefect: null, detect: null, unlabelled: null,
   dismissed: new Set(), unsaved: 0, failure: "", unreachable: "",
   // Grows whenever `marks`, `setup`, `names`, `groups` or `results` change.
@@ -85,7 +85,7 @@ export function proposalFor(name) {
   return labels?.every((label) => state.setup.classes.includes(label)) ? labels : null;
 }
 
-export const JOBS = { train: "Training", save: "Saving", time: "Timing" };
+export const JOBS = { train: "Training", save: "Saving", time: "Timing", update: "Updating" };
 
 // Why nothing can be saved, with how many changes wait; or "".
 export const unanswered = () =>

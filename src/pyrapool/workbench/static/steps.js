@@ -1,10 +1,11 @@
-// The four steps, and the bar that always says what to do next.
+// The steps, and the bar that always says what to do next.
 
 import { nameClass } from "./classes.js";
 import { done, redo, undo, undone } from "./editing.js";
 import { showKeys } from "./help.js";
-import { STEPS, goTo } from "./navigation.js";
+import { goTo, steps } from "./navigation.js";
 import { JOBS, canTrain, detects, isBusy, state, tally } from "./state.js";
+import { stationAdvice } from "./station.js";
 import { command } from "./sync.js";
 import { $, button, counted, div, icon, iconButton, key, paint, primary, span, toast } from "./widgets.js";
 
@@ -12,7 +13,7 @@ import { $, button, counted, div, icon, iconButton, key, paint, primary, span, t
 const FEW = 3;
 
 export function train() {
-  if (!canTrain()) return toast("Label some good parts first, or images of two classes.");
+  if (!state.status.station && !canTrain()) return toast("Label some good parts first, or images of two classes.");
   if (state.step !== "part") goTo("review");
   command("train", { smallest_defect: state.smallestDefect, detect: detects(), unlabelled: state.unlabelled });
 }
@@ -65,12 +66,12 @@ function advice() {
 function paintGuide() {
   const guide = $("#guide"), { job } = state.status;
   if (!isBusy()) {
-    const [heading, text, ...buttons] = advice();
+    const [heading, text, ...buttons] = state.status.station ? stationAdvice(train) : advice();
     return paint(guide, [heading, text, buttons.map((each) => each.outerHTML)], () => [div("words", make("b", {}, heading), span("quiet", text)), ...buttons]);
   }
   paint(guide, [job.kind, job.stopping], () => [
     div("words", make("b"), make("progress", { ariaLabel: "Progress" })),
-    job.kind === "train" && button(job.stopping ? "Stopping…" : "Cancel", () => command("cancel"), { disabled: job.stopping }),
+    ["train", "update"].includes(job.kind) && button(job.stopping ? "Stopping…" : "Cancel", () => command("cancel"), { disabled: job.stopping }),
   ]);
   const amount = job.total ? `: ${job.done.toLocaleString("en")} of ${job.total.toLocaleString("en")}` : "…";
   guide.querySelector("b").textContent = (job.description || JOBS[job.kind]) + amount;
@@ -82,7 +83,7 @@ export function paintSteps() {
   document.body.dataset.step = state.step;
   document.title = `${state.folder} · pyrapool workbench`;
   $("#folder").textContent = state.folder;
-  paint($("#steps"), state.step, () => Object.entries(STEPS).map(([step, name], index) =>
+  paint($("#steps"), state.step, () => Object.entries(steps()).map(([step, name], index) =>
     button([span("number", String(index + 1)), name], () => goTo(step), { className: "step", ariaCurrent: step === state.step ? "step" : null })));
   const { problem, gone, imported } = state.status, isAmiss = state.failure || problem || gone || imported;
   const saving = state.unreachable ? "" : state.unsaved ? "Saving…" : isAmiss ? "" : "Labels saved";

@@ -26,11 +26,13 @@ export function guessParts(name) {
   const answer = answerFor(name);
   if (!answer) return [];
   const guess = answer.labels && chip(answer.labels[0], answer.labels.join(" + ") || "no class", "guess");
-  const sureness = guess && state.results.classes.length > 1 && span("quiet", percent(answer.confidence));
+  const sureness = guess && "confidence" in answer && state.results.classes.length > 1 && span("quiet", percent(answer.confidence));
   return [guess, answer.unknown ? span("warning", "unknown") : sureness].filter(Boolean);
 }
 
 function caption(name) {
+  const part = state.results?.station?.parts[name];
+  if (part) return [span("quiet", new Date(1000 * part.time).toLocaleString([], { weekday: "short", hour: "2-digit", minute: "2-digit", hourCycle: "h23" })), ...guessParts(name)];
   if (state.step === "label" || state.step === "part") return span("quiet file", name.split("/").at(-1));
   const { lengths, unit } = state.results.rules ?? {}, found = view() === "rules" && lengths[name];
   return found ? span("file", `${found.length} × ${sizeRange(found.map(([, length]) => length), unit)}`) : guessParts(name);
@@ -66,7 +68,7 @@ export function paintTile(tile, name, isCursor) {
   paint(tile.querySelector(".chips"), [state.revision, state.step, state.position], () => state.step !== "part" && [
     ...labelsOf(name).map((label) => chip(label)),
     boxesOf(name).length > 0 && span("chip boxes", icon("box"), String(boxesOf(name).length)),
-    state.step !== "label" && verdictBadge(name),
+    (state.step !== "label" || state.status.station) && verdictBadge(name),
   ]);
   paint(tile.querySelector(".caption"), [state.revision, view()], () => caption(name));
   // Accepting a detector's proposal stores its findings, so they show.

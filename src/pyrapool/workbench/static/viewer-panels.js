@@ -91,7 +91,7 @@ function modelBlock() {
     found.length > 0 && note("quiet", `Dismiss the false ones. To correct one, ${found.some(isOutline) ? "use the brush or the eraser" : "drag a corner"}.`),
     dismissedButton(),
   ].filter(Boolean);
-  const heading = state.results.held[stage.name] ? "The model, without this image" : "The model proposes";
+  const heading = state.results.held[stage.name] ? "The model, without this image" : state.results.proposals[stage.name]?.by ?? "The model proposes";
   return answer.length + rest.length > 0 && div("block", make("h3", {}, heading), answer.length > 0 && div("answer", ...answer), ...rest);
 }
 
