@@ -87,7 +87,7 @@ class KeptImages(Folder):
         return parts
 
 
-def _answer(line: dict[str, Any]) -> dict[str, str]:
+def _answer(line: dict[str, Any]) -> dict[str, Any]:
     return {key: line.get(key) or "" for key in ("verdict", "reason", "label")}
 
 

@@ -77,6 +77,8 @@ def learn(
     pool = _pool(folder, marks, choices.unlabelled, run) if can_pool else []
     settings = settings | choices.model_dump(include={"smallest_defect"}, exclude_none=True)
     inspecting = _for_an_inspector(part, good is not None, choices.detect, run)
+    # Someone waits for each round, and fine-tuning takes minutes.
+    quick: dict[str, Any] = {"fine_tune": False} | settings
     classifier = Classifier(
         good=good,
         no_good=good is None,
@@ -88,8 +90,7 @@ def learn(
         device=run.device,
         progress=run.progress,
         **inspecting,
-        # Someone waits for each round, and fine-tuning takes minutes.
-        **{"fine_tune": False} | settings,
+        **quick,
     ).fit(dataset, unlabelled=pool)
 
     model, options = classifier.model_, _as_options(settings, folder)

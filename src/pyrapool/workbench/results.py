@@ -68,7 +68,7 @@ class Results:
         """Gives the same results under the scale, the rules and the threshold that are stored."""
         model, problem = part.applied(self.plain)
         results, wanted = self._with_model(model), part.read().threshold
-        scale = results.assessment and threshold_scale(results.assessment)
+        scale = threshold_scale(results.assessment) if results.assessment else None
         place = scale.place_of(model, wanted) if scale and wanted else None
         lost = "The threshold that you chose earlier does not suit this model, which has its default."
         unapplied = problem, lost * (bool(wanted) and place is None)

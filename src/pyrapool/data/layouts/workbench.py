@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from pyrapool.core.annotation import AnnotatedImage
 from pyrapool.data.layouts import tables
 from pyrapool.data.layouts.layout import Layout, Listing, Request, is_held_out
 from pyrapool.data.messages import examples
@@ -53,7 +54,7 @@ def _one_defect_each(listing: Listing, request: Request) -> Listing:
     }
     if not good or not rarest:
         return listing
-    kept, others = [], []
+    kept, others = list[AnnotatedImage](), list[AnnotatedImage]()
     for row in listing.images:
         is_kept = all(each.label == rarest.get(row.source, each.label) for each in row.annotations)
         (kept if is_kept else others).append(row)
