@@ -41,7 +41,7 @@ from pyrapool.methods import DEFAULT_METHOD, get_method
 from pyrapool.methods.method import CheckpointFile
 from pyrapool.storage.atomic import write_atomically
 from pyrapool.storage.cache import FeatureCache
-from pyrapool.storage.locking import content_digest, sole_writer
+from pyrapool.storage.locking import checksum, sole_writer
 from pyrapool.storage.model_file import load_model, save_model
 from pyrapool.training.good_class import find_good_class
 from pyrapool.training.labels import are_class_numbers, attach_labels, attach_objects, name_of
@@ -92,9 +92,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         model_: the fitted stages.
     """
 
-    # For `save`: the digest of each file that the model was loaded from or saved to, and whether
+    # For `save`: the checksum of each file that the model was loaded from or saved to, and whether
     # it has been updated since it was fitted or loaded.
-    _files: Mapping[str, bytes | None] = {}
+    _files: Mapping[str, str] = {}
     _updated = False
     # The SHA-256 of the last of those files, which an update records as its parent.
     _checksum: str | None = None
@@ -341,19 +341,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "model_")
         path, key = Path(path), os.path.realpath(path)
         with sole_writer(path):
-            if self._updated and key in self._files and content_digest(path) not in (self._files[key], None):
+            if self._updated and key in self._files and checksum(path) not in (self._files[key], ""):
                 raise OutputError(
                     f"{path}: another run has changed it since it was read, and its work would be lost. "
                     "Load it and update it again, or save under another name."
                 )
             save_model(self.model_, path)
-            self._note_file(path, content_digest(path))
+            self._note_file(path, checksum(path))
 
-    def _note_file(self, path: AnyPath, digest: bytes | None) -> None:
-        self._files, self._checksum = (
-            {**self._files, os.path.realpath(path): digest},
-            digest.hex() if digest else None,
-        )
+    def _note_file(self, path: AnyPath, digest: str) -> None:
+        self._files = {**self._files, os.path.realpath(path): digest}
+        self._checksum = digest or None
 
     def view(self) -> View:
         """Gives the way in which `fit` reads images, by `channels`, `projection` and `ignore`."""
@@ -462,7 +460,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 def load(path: AnyPath) -> Classifier:
     """Reads the fitted classifier in a model file. Loading runs no code from the file."""
     # Hashed first, so that a write in between counts as a change.
-    digest = content_digest(Path(path))
+    digest = checksum(Path(path))
     model = load_model(Path(path))
     view = model.view
     options: dict[str, Any] = {

@@ -11,8 +11,7 @@ from PIL import Image
 
 from pyrapool import __version__
 from pyrapool.cli import next_steps
-from pyrapool.cli.tables import check_not_input, destination, raise_unusable, write_table
-from pyrapool.cli.terminal import say
+from pyrapool.cli.tables import check_not_input, destination, raise_unusable, say_written, write_table
 from pyrapool.core.errors import DataError, OutputError
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
@@ -105,8 +104,7 @@ def detect(
     with sole_writer(output):
         _write_coco(output, model, results()) if as_coco else write_table(output, names, rows)
     found = f"{counted(tally.pop('findings', 0), 'finding')} in {counted(len(samples), 'image')}"
-    verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(tally.items()) if verdict)
-    say(f"Wrote {output}: {found}." + f" Verdicts: {verdicts}." * bool(verdicts), stderr=True)
+    say_written(output, found, tally)
     next_steps.after_detection(model_file, bool(draw))
 
 

@@ -21,7 +21,6 @@ from pyrapool.report.wording import (
     held_out_warning,
     interval_text,
 )
-from pyrapool.validation.detection import DetectionValidation
 from pyrapool.validation.detection_metrics import DetectionFigures
 from pyrapool.validation.inspection_metrics import Rate
 from pyrapool.validation.metrics import percent
@@ -56,33 +55,19 @@ def show_estimate(
         verbose: whether to go on from the two errors to the shares reviewed and unknown, and AUROC.
     """
     decisions = decisions or held_out_decisions(model)
-    if model.detection is not None:
-        say(f"{opening} {_detection_lines(model.detection)}".strip())
-        if decisions:
-            _show_headlines(decisions, held_out=True, verbose=verbose)
-        return
-    if decisions is None:
+    if decisions is None and not model.detects:
         say(f"{opening} {_estimate_line(model)}".strip())
-    else:
-        say(f"{opening} On its training images, each held out in turn:".strip())
+        return _show_warning(held_out_warning(model, None))
+    say(f"{opening} On its training images, each held out in turn:".strip())
+    if decisions:
         _show_headlines(decisions, held_out=True, verbose=verbose)
-        if len(model.classes) > 1:
-            say(_estimate_line(model))
+    if model.detection_figures:
+        return _show_detection_headlines(model, model.detection_figures)
+    if model.detects:
+        return say("No image with objects could be held out, so the detector is not validated.")
+    if model.classifies:
+        say(_estimate_line(model))
     _show_warning(held_out_warning(model, decisions))
-
-
-def _detection_lines(detection: DetectionValidation) -> str:
-    if (figures := detection.figures) is None:
-        return "No image with objects could be held out, so the detector is not validated."
-    masks = f"; mask IoU: {percent(figures.mask_iou)}" if detection.has_masks else ""
-    good = figures.good_with_findings
-    return (
-        f"On {counted(figures.images, 'training image')} with {counted(figures.objects, 'object')}, each "
-        f"held out in turn:\nmAP at IoU 0.5: {percent(figures.map50)}{masks}\n"
-        f"At the minimum confidence, {detection.min_confidence:.2f}: recall {percent(figures.recall)}, with "
-        f"{figures.false_per_image:.2f} false findings per image"
-        + ("" if good is None else f", and a finding on {percent(good)} of good images")
-    )
 
 
 def show_detection_classes(model: Model) -> None:
@@ -151,8 +136,7 @@ def show_assessment(assessment: Assessment, verbose: bool = True) -> None:
     if decisions:
         _show_headlines(decisions, held_out=False, verbose=verbose)
     if assessment.comparison:
-        for line in detection_headlines(assessment.model, assessment.comparison.figures):
-            say(str(line), style="bold")
+        _show_detection_headlines(assessment.model, assessment.comparison.figures)
         if assessment.model.policy.rules:
             say(RULES_APPLY)
     elif assessment.model.multilabel:
@@ -218,6 +202,11 @@ def _estimate_line(model: Model) -> str:
 def _show_headlines(decisions: Decisions, held_out: bool, verbose: bool) -> None:
     for index, line in enumerate(headlines(decisions, held_out)[: None if verbose else 2]):
         say(str(line), style="bold" if index < 2 else None)
+
+
+def _show_detection_headlines(model: Model, figures: DetectionFigures | None) -> None:
+    for line in detection_headlines(model, figures):
+        say(str(line), style="bold")
 
 
 def _show_warning(warning: ChanceWarning | None) -> None:

@@ -1,15 +1,17 @@
 """`pyrapool predict`."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pyrapool.cli import next_steps
-from pyrapool.cli.tables import check_table_destination, write_table
+from pyrapool.cli.tables import check_table_destination, say_written, write_table
 from pyrapool.core.errors import DataError, SettingsError
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.data import read_inputs
+from pyrapool.data.messages import counted
 from pyrapool.inference.drift_monitor import DriftMonitor
 from pyrapool.inference.prediction import Prediction
 from pyrapool.inference.rows import cells, columns
@@ -46,6 +48,8 @@ def predict(
         else zip(model.predict_each(samples, run), samples, strict=True)
     )
 
+    tally = Counter[str]()
+
     def rows() -> Iterator[dict[str, Any]]:
         voting, drift = Vote(model, vote or 1), DriftMonitor(run.progress)
         for result, sample in results:
@@ -56,7 +60,11 @@ def predict(
                     sorter.copy(sample, result)
                 except DataError as error:
                     result = error
-            yield cells(model, sample, result) | {"vote": voting(sample, result) or ""}
+            row = cells(model, sample, result) | {"vote": voting(sample, result) or ""}
+            tally[row.get("verdict", "")] += 1
+            yield row
 
     write_table(output, columns(model, samples, scores) + ["vote"] * bool(vote), rows())
+    if output:
+        say_written(output, counted(tally.total(), "row"), tally)
     next_steps.after_prediction(model, model_file, sort_into, bool(pick))

@@ -42,6 +42,12 @@ def write_table(output: Path | None, columns: Sequence[str], rows: Iterable[Mapp
     raise_unusable(errors, "the column `error`")
 
 
+def say_written(output: Path, contents: str, verdicts: Mapping[str, int]) -> None:
+    """Says what a file holds, with the number of images that got each verdict."""
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(verdicts.items()) if verdict)
+    say(f"Wrote {output}: {contents}." + f" Verdicts: {counts}." * bool(counts), stderr=True)
+
+
 def raise_unusable(errors: Sequence[object], place: str) -> None:
     """Raises `DataError` if there are any errors, which the output lists under `place`."""
     if errors:

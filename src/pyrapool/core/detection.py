@@ -54,13 +54,18 @@ def mean_width(mask: np.ndarray) -> float:
     return 2 * np.count_nonzero(mask) / sum(np.count_nonzero(np.diff(padded, axis=axis)) for axis in (0, 1))
 
 
-def connected_parts(mask: np.ndarray) -> Iterator[tuple[Region, np.ndarray]]:
-    """Yields the box of each 8-connected part of an H x W mask, and which pixels of that box it covers."""
+def connected_parts(mask: np.ndarray, margin: int = 0) -> Iterator[tuple[Region, np.ndarray]]:
+    """Yields the box of each 8-connected part of an H x W mask, and which pixels of that box it covers.
+
+    Each box is widened by `margin` on each side, as far as the mask reaches.
+    """
     from scipy.ndimage import find_objects, label
 
     numbers = label(mask, np.ones((3, 3)))[0]
     for number, (rows, columns) in enumerate(find_objects(numbers), 1):
-        yield Region(columns.start, rows.start, columns.stop, rows.stop), numbers[rows, columns] == number
+        xmax, ymax = min(columns.stop + margin, mask.shape[1]), min(rows.stop + margin, mask.shape[0])
+        box = Region(max(columns.start - margin, 0), max(rows.start - margin, 0), xmax, ymax)
+        yield box, box.cut(numbers) == number
 
 
 def finding_score(confidence: float, min_confidence: float) -> float:

@@ -24,6 +24,7 @@ class Sample:
         planes: the channels and the projection to take, if the file has several channels or slices.
         hidden: H x W, true where the image is not to be looked at.
         objects: in a detection task, all that was marked on the image; none for a good part.
+        place: where it was listed, such as `labels.csv, row 7`, for error messages.
     """
 
     source: Source
@@ -35,6 +36,7 @@ class Sample:
     planes: Planes = Planes()  # noqa: RUF009 (a tuple)
     hidden: np.ndarray | None = None
     objects: tuple[Annotation, ...] | None = None
+    place: str = ""
 
     def __str__(self) -> str:
         return self.name or (str(self.source) if isinstance(self.source, Path) else "image in memory")

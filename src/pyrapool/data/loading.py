@@ -1,7 +1,6 @@
 """From a sample, whatever its source, to its pixels."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
@@ -17,13 +16,6 @@ from pyrapool.data.recent import decode_shared
 
 # A PIL image reads its file on first use, which two threads must not do at once.
 _pillow_loading = Lock()
-
-
-@dataclass(frozen=True, eq=False)
-class ListedSample(Sample):
-    """A sample that remembers where it was listed, such as `labels.csv, row 7`, for error messages."""
-
-    place: str = ""
 
 
 def as_sample(image: object) -> Sample:
@@ -112,4 +104,4 @@ def _clip(region: Region | None, width: int, height: int) -> Region:
 
 def _describe(sample: Sample) -> str:
     # A listed name is relative to its list, so the message shows the path that was really tried.
-    return f"{sample.place}: {sample.source}" if isinstance(sample, ListedSample) else str(sample)
+    return f"{sample.place}: {sample.source}" if sample.place else str(sample)

@@ -9,7 +9,6 @@ from pyrapool.core.annotation import IGNORE, AnnotatedImage, Annotation
 from pyrapool.core.detection import Detection, GroundTruth, connected_parts
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region, Sample
-from pyrapool.data.loading import ListedSample
 from pyrapool.data.messages import Notify, counted, examples, list_problems
 from pyrapool.data.names import GOOD_NAMES, is_good
 from pyrapool.data.rasterising import rasterise, rasterise_in
@@ -100,11 +99,9 @@ def detection_samples(
 
 
 def _sample(image: AnnotatedImage, labels: tuple[str, ...], objects: tuple[Annotation, ...] | None) -> Sample:
-    if image.place:
-        return ListedSample(
-            image.source, None, labels, image.group, name=image.name, objects=objects, place=image.place
-        )
-    return Sample(image.source, None, labels, image.group, name=image.name, objects=objects)
+    return Sample(
+        image.source, labels=labels, group=image.group, name=image.name, objects=objects, place=image.place
+    )
 
 
 def ground_truth(sample: Sample, classes: Sequence[str], size: tuple[int, int]) -> GroundTruth:

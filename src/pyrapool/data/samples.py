@@ -8,7 +8,6 @@ from pyrapool.core.annotation import AnnotatedImage, Annotation
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region, Sample
 from pyrapool.data.layouts.layout import Listing, Request
-from pyrapool.data.loading import ListedSample
 from pyrapool.data.messages import counted, examples, list_problems
 from pyrapool.data.names import is_good
 
@@ -81,9 +80,7 @@ def _parts(image: AnnotatedImage, listing: Listing) -> Iterator[tuple[Region | N
 def _sample(image: AnnotatedImage, region: Region | None, annotations: list[Annotation]) -> Sample:
     labels = tuple(dict.fromkeys(a.label for a in annotations if a.label and not a.ignored))
     ignored = tuple(dict.fromkeys(a.label for a in annotations if a.ignored and a.label not in labels))
-    if image.place:
-        return ListedSample(image.source, region, labels, image.group, ignored, image.name, place=image.place)
-    return Sample(image.source, region, labels, image.group, ignored, image.name)
+    return Sample(image.source, region, labels, image.group, ignored, image.name, place=image.place)
 
 
 def _check_several(several: list[Sample], path: Path, request: Request) -> None:
@@ -96,6 +93,8 @@ def _check_several(several: list[Sample], path: Path, request: Request) -> None:
                 (f"{sample}: {', '.join(sample.labels)}" for sample in clashes),
             )
         )
+    if request.adding and request.good:  # The model gives verdicts, whatever this data is.
+        return
     request.notice(
         f"The task is multi-label, as {path} has {counted(len(several), 'image')} with several labels: "
         f"{examples(several)}."

@@ -84,10 +84,8 @@ def index_frames(container: Any, stream: Any, file: BinaryIO) -> Index:
 
 def _zeros(packet: Any, codec: str) -> tuple[bool, bool]:
     """Tells whether a packet has a zeroed stretch that cannot be padding, and whether it ends in zeros."""
-    content, is_dense = (
-        bytes(packet),
-        codec.startswith(DENSE_CODECS + DENSE_IN_KEYFRAMES * packet.is_keyframe),
-    )
+    content = bytes(packet)
+    is_dense = codec.startswith(DENSE_CODECS + DENSE_IN_KEYFRAMES * packet.is_keyframe)
     has_zeros = is_dense and (content.startswith(bytes(8)) or ZEROS in content.rstrip(b"\0"))
     if has_zeros and codec == "mjpeg":
         has_zeros = not JPEG_WITH_ZEROS.search(content)

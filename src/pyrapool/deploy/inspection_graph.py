@@ -80,12 +80,10 @@ class _Reader:
         return self._part(None, image, region, where, crop, where[0], unread, graph.fixed(torch.tensor(0)))
 
     def parts(self) -> list[Value]:
-        graph, registration, finder, size = (
-            self.graph,
-            self.registration,
-            self.registration.finder,
-            self.graph.size(self.frame),
-        )
+        graph = self.graph
+        registration = self.registration
+        finder = self.registration.finder
+        size = self.graph.size(self.frame)
         assert finder is not None
         scene, obstacle = graph.call(
             lambda frame: finder.scene(registration.thumbnail(frame, finder.factor)), self.frame
@@ -95,10 +93,8 @@ class _Reader:
             found = finder(scene, registration.zones)
             start, stop = registration.bounds(found.pose, size)
             goes_on = found.has_more & (obstacle == 0) & (number < MAX_PARTS - 1)
-            pose, readings = (
-                found.pose - functional.pad(start.flip(0), (0, 1)),
-                found.readings_among(number > 0, goes_on),
-            )
+            pose = found.pose - functional.pad(start.flip(0), (0, 1))
+            readings = found.readings_among(number > 0, goes_on)
             return goes_on, found.rest, start, stop, pose, readings, *registration.part_placement(found.pose)
 
         def upright(crop: Tensor, pose: Tensor) -> tuple[Tensor, Tensor]:
@@ -158,12 +154,10 @@ class _Reader:
         obstacle: Value,
     ) -> list[Value]:
         """Adds one part, given the members of its `Sight`; `where` are those of its placement."""
-        graph, product, network, inspector = (
-            self.graph,
-            self.product,
-            self.predictor.network,
-            self.predictor.inspector,
-        )
+        graph = self.graph
+        product = self.product
+        network = self.predictor.network
+        inspector = self.predictor.inspector
         assert inspector is not None
         empty = [*map(graph.fixed, network.empty().flat())]
         second, screened, painted, seeds = self._second_view(pixels, region, where, crop, pose)
@@ -190,11 +184,9 @@ class _Reader:
             obstacle: Tensor,
             *rest: Tensor,
         ) -> list[Tensor]:
-            state, worst, values = (
-                rest[: len(tiled.state)],
-                rest[len(tiled.state) :][: len(second)],
-                rest[len(tiled.state) + len(second) :],
-            )
+            state = rest[: len(tiled.state)]
+            worst = rest[len(tiled.state) :][: len(second)]
+            values = rest[len(tiled.state) + len(second) :]
             measured = product.finish(
                 Compared(*state[:4]), WorstTokens(*worst) if worst else None, screened, found
             )
@@ -221,12 +213,10 @@ class _Reader:
         self, pixels: Value, region: Value, where: Sequence[Value], crop: Value, pose: Value
     ) -> tuple[list[Value], Value, list[Value], list[Value]]:
         """Its worst tokens, the screen's readings, its values to paint, and any close-ups for the network."""
-        graph, registration, view, encoder = (
-            self.graph,
-            self.registration,
-            self.product.views[-1],
-            self.predictor.encoder,
-        )
+        graph = self.graph
+        registration = self.registration
+        view = self.product.views[-1]
+        encoder = self.predictor.encoder
         unread = graph.fixed(torch.full((2,), torch.nan))
         if isinstance(screen := view.cut, Screen):
 

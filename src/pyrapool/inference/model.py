@@ -401,7 +401,6 @@ class Model:
 
     def describe(self) -> dict[str, Any]:
         """A summary in plain JSON values."""
-        table = self.held_out_outcomes().table(self.policy.review_below, self.good)
         weights = {
             f"{name} kernel weight": round(w, 3) for name, w in self.predictor.kernel_weights().items()
         }
@@ -420,7 +419,6 @@ class Model:
                 vars(rule) | {"max_size": rule.max_size and str(rule.max_size)} for rule in self.policy.rules
             ],
             "gives_verdicts": self.gives_verdicts,
-            "review": [row._asdict() for row in table],
             "samples": len(self.ledger.signs),
             "counts": dict(zip(self.classes, (self.ledger.signs > 0).sum(axis=0).tolist(), strict=True)),
             "seed": self.seed,

@@ -36,10 +36,8 @@ def with_panel(
     height = line * (1 + max(len(texts), 6 * (nearest_good is not None)))
     whole = Image.new("RGB", (width, image.height + height), BACKGROUND)
     whole.paste(image)
-    pen, swatches = (
-        ImageDraw.Draw(whole),
-        [None] * (len(texts) - len(legend)) + [colour for colour, _ in legend],
-    )
+    pen = ImageDraw.Draw(whole)
+    swatches = [None] * (len(texts) - len(legend)) + [colour for colour, _ in legend]
     for number, (text, swatch) in enumerate(zip(texts, swatches, strict=True)):
         top = image.height + line // 2 + number * line
         if swatch:

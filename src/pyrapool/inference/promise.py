@@ -38,5 +38,6 @@ def threshold_caveat(model: Model) -> str | None:
     return (
         f"Expect {errors.mean():.1%} {error}, from {counted(count, part)}"
         + f", of which {aside} stood out" * bool(aside)
-        + f". A rate of {100 * rate:g}% {error} {needed}."
+        + "."
+        + f" A rate of {100 * rate:g}% {error} {needed}." * (least > count)
     )

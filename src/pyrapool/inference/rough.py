@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import find_objects, label
 from scipy.special import expit, logit
 
-from pyrapool.core.detection import Detection
+from pyrapool.core.detection import Detection, connected_parts
 from pyrapool.core.sample import Region
 
 # A patch's outline runs this far up from the map's usual value to the patch's own peak.
@@ -64,27 +63,19 @@ def patches(values: np.ndarray, usual: float, least: float, frame: Region) -> It
         frame: in pixels, as the boxes and the masks are.
     """
     lowest = usual + OUTLINE * (least - usual)
-    for place, hill in _components(values >= lowest):
-        peak = values[place][hill].max()
+    for place, hill in connected_parts(values >= lowest, margin=1):
+        peak = place.cut(values)[hill].max()
         if peak < least:
             continue
         # A strong hill's foot is wide, and may hold a lower one: each part that reaches `least` is a patch.
         level = max(usual + OUTLINE * (peak - usual), lowest)
-        own = np.where(hill, values[place], values[place].clip(max=lowest))
-        for inner, top in _components(hill & (own >= level)):
-            if (height := own[inner][top].max()) >= least:
-                start = np.add([each.start for each in place], [each.start for each in inner])
-                alone = np.where(top | (own[inner] < level), own[inner], usual)
+        own = np.where(hill, place.cut(values), place.cut(values).clip(max=lowest))
+        for inner, top in connected_parts(hill & (own >= level), margin=1):
+            if (height := inner.cut(own)[top].max()) >= least:
+                start = np.array([place.ymin + inner.ymin, place.xmin + inner.xmin])
+                alone = np.where(top | (inner.cut(own) < level), inner.cut(own), usual)
                 box, mask = _enlarged((alone - level) / (height - usual), start, values.shape, frame)
                 yield float(height), box, mask
-
-
-def _components(mask: np.ndarray) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
-    """Yields each 8-connected component's place, with a cell to spare on each side, and its mask there."""
-    numbers, _ = label(mask, np.ones((3, 3)))
-    for number, tight in enumerate(find_objects(numbers), 1):
-        place = tuple(slice(max(each.start - 1, 0), each.stop + 1) for each in tight)
-        yield place, numbers[place] == number
 
 
 def _enlarged(

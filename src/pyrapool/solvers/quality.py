@@ -75,6 +75,7 @@ def held_out_loss(targets: Targets, scores: np.ndarray) -> float:
 
 
 def wilson(share: float, count: float, z: float = 1.96) -> tuple[float, float]:
+    """Returns Wilson's interval for a share of `count` trials; by default, that of 95%."""
     centre = share + z**2 / (2 * count)
     reach = z * (share * (1 - share) / count + z**2 / (4 * count**2)) ** 0.5
     return max((centre - reach) / (1 + z**2 / count), 0.0), min((centre + reach) / (1 + z**2 / count), 1.0)

@@ -122,11 +122,9 @@ def _smo(
     rises, falls = coefficients < high, coefficients > low
     if not rises.any() or not falls.any():
         return 1.0 if rises.any() else -1.0
-    row_i, row_j, merit = (
-        np.empty(count, np.float32),
-        np.empty(count, np.float32),
-        np.empty(count, np.float32),
-    )
+    row_i = np.empty(count, np.float32)
+    row_j = np.empty(count, np.float32)
+    merit = np.empty(count, np.float32)
     for _ in range(STEPS_PER_SAMPLE * count + 10_000):
         for t in range(count):
             value = np.float32(residual[t])

@@ -43,14 +43,9 @@ def sole_writer(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def content_digest(path: Path) -> bytes | None:
-    """Gives a hash by which a later change to the file is known, or `None` if there is no such file."""
-    with suppress(OSError):
-        if path.is_file():
-            return file_sha256(path)
-    return None
-
-
 def checksum(path: Path) -> str:
     """Returns a file's SHA-256 as `sha256sum` prints it; nothing if it cannot be read."""
-    return (content_digest(path) or b"").hex()
+    try:
+        return file_sha256(path).hex()
+    except (OSError, ValueError):
+        return ""

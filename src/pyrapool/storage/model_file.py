@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from pyrapool.core.errors import ModelFileError
+from pyrapool.core.errors import ModelFileError, first_line
 from pyrapool.core.limits import MAX_MODEL_HEADER_BYTES
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
@@ -117,6 +117,7 @@ def _try_out(model: Model) -> None:
     """Raises unless the model can describe itself and classify a small image: types do not cover shapes."""
     get_method(model.method).configure(None, model.settings)
     model.describe()
+    model.held_out_outcomes().table(model.policy.review_below, model.good)
     sample = Sample(np.linspace(*model.intensity.shades, 64, dtype=np.float32).reshape(8, 8))
     scores = model.predictor.dry_run(sample, Run(threads=1, device="cpu")).scores
     if scores.classes.shape != (1, len(model.classes)):
@@ -132,8 +133,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, ('model', *first['loc'])))}: {first['msg'].removeprefix('Value error, ')}"
-    text = str(error).strip().partition("\n")[0][:200]
-    return f"it lacks {text}" if isinstance(error, KeyError) else text
+    return "it lacks " * isinstance(error, KeyError) + first_line(error)
 
 
 def _checksum(tree: Any, arrays: dict[str, np.ndarray]) -> str:

@@ -77,11 +77,9 @@ def marked_objects(task: Task, row: int) -> tuple[Sized, ...]:
 
 def _objects(fit: Fit, task: Task, rows: np.ndarray, run: Run) -> HeldOutObjects:
     assert fit.detection is not None
-    detections, least, members = (
-        fit.detections or {},
-        fit.detection.min_confidence,
-        rows_by_group(task.groups),
-    )
+    detections = fit.detections or {}
+    least = fit.detection.min_confidence
+    members = rows_by_group(task.groups)
 
     def found(row: int) -> tuple[tuple[Sized, ...], float, float]:
         own: Sequence[Detection] = detections.get(row, ())

@@ -81,10 +81,8 @@ def fit_calibration(
     if targets.multilabel:
         weights, soft_targets = np.abs(targets.signs), np.where(positive, 1 - smoothing, smoothing)
     else:
-        weights, soft_targets = (
-            targets.weights(),
-            np.where(positive, 1 - smoothing, smoothing / (len(rarity) - 1)),
-        )
+        weights = targets.weights()
+        soft_targets = np.where(positive, 1 - smoothing, smoothing / (len(rarity) - 1))
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = np.exp(parameters[0]) * scores

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from pyrapool.core.annotation import AnnotatedImage, Annotation
 from pyrapool.core.errors import DataError
-from pyrapool.core.sample import Region
+from pyrapool.core.sample import Region, Sample
 from pyrapool.data.escaping import unescape_cell
 from pyrapool.data.layouts.boxes import parse_region
 from pyrapool.data.layouts.columns import COORDINATES
 from pyrapool.data.layouts.sheets import Sheet, check_cell, check_width
 from pyrapool.data.layouts.table_images import find_files
-from pyrapool.data.loading import ListedSample, load_sample
+from pyrapool.data.loading import load_sample
 from pyrapool.data.messages import Notify, counted, list_problems
 from pyrapool.data.names import normal_name
 from pyrapool.data.walking import is_file
@@ -33,12 +33,10 @@ class TableRow:
     reviewed: bool = True
     problem: str = ""
 
-    def sample(self) -> ListedSample:
+    def sample(self) -> Sample:
         """Gives the row as something to predict."""
         assert self.image is not None
-        return ListedSample(
-            self.image, self.region, group=self.group, name=self.cells["path"], place=self.place
-        )
+        return Sample(self.image, self.region, group=self.group, name=self.cells["path"], place=self.place)
 
     def annotated(self, question: str, group_column: str | None) -> AnnotatedImage:
         assert self.image is not None

@@ -10,7 +10,6 @@ from pyrapool.data.layouts.columns import find_group_column
 from pyrapool.data.layouts.exports.drawings import Size, turned_upright
 from pyrapool.data.layouts.exports.export import Export, Item
 from pyrapool.data.layouts.layout import Listing, Request
-from pyrapool.data.loading import ListedSample
 from pyrapool.data.locating import locate, written_path
 from pyrapool.data.messages import counted, examples, list_problems
 from pyrapool.data.names import normal_name
@@ -31,7 +30,7 @@ def as_listing(export: Export, request: Request) -> Listing:
 def as_inputs(export: Export, request: Request) -> list[Sample]:
     """Gives each object of an export, and each image that has none, as something to predict."""
     return [
-        ListedSample(image.source, region, name=image.name, place=image.place)
+        Sample(image.source, region, name=image.name, place=image.place)
         for image in _annotated(export, export.items, request)
         for region in [a.region for a in image.annotations if a.region and not a.ignored] or (None,)
     ]
