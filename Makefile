@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint unit-tests test-slow test-floors wheel
+.PHONY: install demo docs test lint unit-tests test-slow test-floors wheel
 
 install: $(VENV)/installed
 
@@ -13,6 +13,9 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/pyrapool demo
+
+docs: install
+	$(BIN)/python tests/commands_page.py > docs/commands.md
 
 # Side by side, since mypy alone would leave a core idle.
 test: install

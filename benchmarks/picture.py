@@ -1,4 +1,4 @@
-"""Draws docs/findings.png: what the demo's model finds on some of its new parts. Run `pyrapool demo` first.
+"""Draws docs/findings.webp: what the demo's model finds on some of its new parts. Run `pyrapool demo` first.
 
 python -m benchmarks.picture [pyrapool-demo]
 """
@@ -30,7 +30,7 @@ def main() -> None:
         pen.rounded_rectangle((left, SIDE + 8, left + 88, SIDE + 48), 6, COLOURS[prediction.verdict])
         pen.text((left + 44, SIDE + 28), prediction.verdict, "white", font, "mm")
         pen.text((left + 100, SIDE + 28), words, "#1d2733", font, "lm")
-    sheet.save(Path(__file__).parents[1] / "docs" / "findings.png", optimize=True)
+    sheet.save(Path(__file__).parents[1] / "docs" / "findings.webp", quality=60)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -58,6 +59,28 @@ def pyrapool(capsys, monkeypatch):
         with pytest.raises(SystemExit) as stop:
             main()
         return stop.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def code_of():
+    """Gives all the code of one language on a page of the manual."""
+
+    def read(page, language):
+        text = (Path(__file__).parents[1] / page).read_text("utf-8")
+        return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+
+    return read
+
+
+@pytest.fixture
+def printed_by(code_of, capsys):
+    """Runs the Python examples of a page, and gives the lines that they print."""
+
+    def run(page):
+        exec(code_of(page, "python"), {})
+        return capsys.readouterr().out.splitlines()
 
     return run
 

@@ -1,67 +1,96 @@
 import csv
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
-from pyrapool import Classifier, load
+from pyrapool import __version__, load
 from pyrapool.core import limits
 from pyrapool.core.reasons import REASONS
+from pyrapool.data.drawn_parts import write_parts
 from pyrapool.data.textures import write_texture_crops
+from pyrapool.methods.method import Method
+from tests.commands_page import page as commands_page
 
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.fixture(scope="module")
+def demo_images(tmp_path_factory):
+    """Those that the demo leaves, though the textures are smaller."""
+    folder = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pyrapool.data.textures.LONGEST", 56)
+        write_texture_crops(folder / "pictures")
+    write_parts(folder / "parts")
+    return folder
+
+
 @pytest.fixture
-def demo_folder(tmp_path, monkeypatch, tiny):
-    """The demo's images, though smaller, and a tiny backbone in place of the default one."""
+def demo_folder(demo_images, tmp_path, monkeypatch, tiny):
+    """A copy of those in the working folder, and a tiny backbone in place of the default one."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pyrapool.features.weights._download", lambda name: Path(tiny["backbone"]))
-    monkeypatch.setattr("pyrapool.data.textures.LONGEST", 56)
-    write_texture_crops(tmp_path / "pyrapool-demo" / "pictures")
+    shutil.copytree(demo_images, "pyrapool-demo")
+    configure = Method.configure
+
+    def small(method, preset, overrides):
+        own = tiny | {"view_tokens": 144, "close_ups": 2, "bank_size": 1024}
+        return configure(method, preset, own | dict(overrides))
+
+    monkeypatch.setattr(Method, "configure", small)
 
 
-def code_of(page, language):
-    return "".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL))
+def run_commands(lines, pyrapool):
+    """Returns all that they print."""
+    results = [pyrapool(*shlex.split(line)[1:]) for line in lines.splitlines()]
+    assert [messages for status, _, messages in results if status] == []
+    return "".join(output for _, output, _ in results)
 
 
-def printed_by(page, capsys):
-    exec(code_of(page, "python"), {})
-    return capsys.readouterr().out.splitlines()
+def test_the_readme_example(demo_folder, printed_by):
+    assert printed_by("README.md") == ["['brick']"]
 
 
-def test_the_readme_example(demo_folder, capsys):
-    assert printed_by("README.md", capsys) == ["['brick']"]
-
-
-def test_the_inspection_example(demo_folder, capsys):
-    with pytest.warns(UserWarning, match="takes 19 separate good parts"):
-        ((verdict, reason, score),) = map(str.split, printed_by("docs/inspection.md", capsys))
+def test_the_inspection_example(demo_folder, printed_by):
+    with pytest.warns(UserWarning, match="separate good parts"):
+        ((verdict, reason, score),) = map(str.split, printed_by("docs/inspection.md"))
     assert verdict != "pass"
     assert reason in REASONS
     assert float(score) > 0
 
 
-def test_the_walk_through(demo_folder, pyrapool):
-    lines = code_of("docs/walkthrough.md", "sh").splitlines()[:-1]  # The export has its own test.
-    for line in lines:
-        status, _, messages = pyrapool(*shlex.split(line)[1:])
-        assert status == 0, messages
+def test_the_tutorial(demo_folder, code_of, pyrapool, monkeypatch):
+    monkeypatch.chdir("pyrapool-demo/parts")
+    printed = run_commands(code_of("docs/tutorial.md", "sh"), pyrapool)
+    # The tiny backbone gives other figures, so only the words before them are compared.
+    for line in code_of("docs/tutorial.md", "text").splitlines():
+        assert line.startswith(("path ", "new/")) or re.split(r"\d", line)[0] in printed
+    assert len(Path("verdicts.csv").read_text().splitlines()) == 1 + 8
+    assert [path.name for path in Path("why").glob("*.png")] == ["1-part-2.png"]
+
+
+def test_the_guide_to_classifying(demo_folder, code_of, pyrapool):
+    run_commands(code_of("docs/classify.md", "sh"), pyrapool)
     assert len(list(Path("sorted").glob("*/*.png"))) == 6
+    assert load("better.pyra").review_below == 0.9
 
 
-# To trace an inspector takes most of a minute.
-@pytest.mark.parametrize("kind", ["network", pytest.param("inspector", marks=pytest.mark.slow)])
-def test_the_onnx_example(kind, request, stripes, pyrapool, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    if kind == "network":
-        Classifier("mspyrpool", epochs=1).fit(*stripes(3)).save("parts.pyra")
-    else:
-        request.getfixturevalue("plate_inspector").save("parts.pyra")
-    assert pyrapool("export", "parts.pyra", "-o", "parts.onnx")[0] == 0
-    (expected,) = load("parts.pyra").classify(["parts.test.png"])
-    assert printed_by("docs/deployment.md", capsys) == [expected.verdict or expected.labels[0]]
+@pytest.mark.filterwarnings("ignore::pyrapool.core.errors.Notice")
+def test_the_python_page(demo_folder, printed_by):
+    summary, accuracy = printed_by("docs/python.md")
+    assert summary.startswith("fail")
+    assert Path("part-2.png").is_file()
+    assert float(accuracy) > 0.9
+
+
+def test_the_page_of_commands_is_current():
+    assert (ROOT / "docs/commands.md").read_text("utf-8") == commands_page(), "Run `make docs`."
+
+
+def test_the_changelog_starts_with_this_version():
+    assert re.search(r"## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"))[1] == __version__
 
 
 LIMIT_ROWS = {
@@ -93,12 +122,6 @@ def test_each_limit_is_that_of_the_code():
     coded = {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
     del coded["MAX_CHANNELS"]  # The section on channels gives it.
     assert stated == coded | {"CSV_CELL": csv.field_size_limit()}
-
-
-def test_the_python_page(demo_folder, capsys):
-    prediction, accuracy = printed_by("docs/python.md", capsys)
-    assert prediction.startswith("('brick',)")
-    assert float(accuracy) > 0.9
 
 
 @pytest.mark.parametrize(

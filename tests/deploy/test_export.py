@@ -9,6 +9,13 @@ from pyrapool.core.run import Run
 from pyrapool.deploy import export
 
 
+@pytest.fixture
+def example(printed_by, tmp_path, monkeypatch):
+    """Runs the manual's example on the graph in `tmp_path`, and gives what it prints."""
+    monkeypatch.chdir(tmp_path)
+    return lambda: printed_by("docs/deployment.md")
+
+
 def images_of_many_sizes(stripes):
     image = stripes(1, seed=1)[0][2]
     for size in ((1, 1), (20, 31), (3, 400), (300, 200), (900, 700)):
@@ -18,13 +25,13 @@ def images_of_many_sizes(stripes):
 
 
 @pytest.mark.parametrize("method", ["pretrained", "mspyrpool"])
-def test_onnx_runtime_alone_gives_the_same_answers(method, tiny, stripes, tmp_path):
+def test_onnx_runtime_alone_gives_the_same_answers(method, tiny, stripes, tmp_path, example):
     images, labels = stripes(6)
     samples = [Sample(image, Region(2, 2, 22, 24)) for image in images]
     settings = tiny if method == "pretrained" else {"epochs": 4, "max_side": 600}
     classifier = Classifier(method, **settings).fit(samples, labels)
-    _, (image, answer) = export.export_model(classifier.model_, tmp_path / "m.onnx", Run())
-    content = (tmp_path / "m.onnx").read_bytes()
+    _, (image, answer) = export.export_model(classifier.model_, tmp_path / "parts.onnx", Run())
+    content = (tmp_path / "parts.onnx").read_bytes()
     session = export.open_session(content, 1)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["across", "down", "slanted"]
     assert b"site-packages" not in content
@@ -39,9 +46,10 @@ def test_onnx_runtime_alone_gives_the_same_answers(method, tiny, stripes, tmp_pa
         )
         assert chances == pytest.approx(expected.probabilities, abs=0.01)
         assert novelty == pytest.approx(expected.novelty, abs=0.02, rel=0.01)
-    whole = {"image": read_image(image)}
+    whole, expected = {"image": read_image(image)}, json.loads(answer.read_text())
+    assert example() == [expected["classes"][np.argmax(expected["probabilities"])]]
     assert session.run(None, whole | {"region": np.zeros(4, np.int64)})[0] == pytest.approx(
-        json.loads(answer.read_text())["probabilities"], abs=1e-4
+        expected["probabilities"], abs=1e-4
     )
     for empty in ([900, 0, 990, 9], [-30, -30, -5, -5], [5, 5, 5, 9], [20, 20, 4, 4]):
         chances, novelty = session.run(None, whole | {"region": np.array(empty)})
@@ -50,9 +58,9 @@ def test_onnx_runtime_alone_gives_the_same_answers(method, tiny, stripes, tmp_pa
 
 
 @pytest.mark.slow
-def test_an_inspectors_graph_gives_its_verdicts_by_default(plate_inspector, belt, tmp_path):
-    export.export_model(plate_inspector.model_, tmp_path / "m.onnx", Run())
-    session = export.open_session((tmp_path / "m.onnx").read_bytes(), 1)
+def test_an_inspectors_graph_gives_its_verdicts_by_default(plate_inspector, belt, tmp_path, example):
+    export.export_model(plate_inspector.model_, tmp_path / "parts.onnx", Run())
+    session = export.open_session((tmp_path / "parts.onnx").read_bytes(), 1)
     words = {
         key: json.loads(session.get_modelmeta().custom_metadata_map[key]) for key in ("verdicts", "reasons")
     }
@@ -73,6 +81,7 @@ def test_an_inspectors_graph_gives_its_verdicts_by_default(plate_inspector, belt
         assert (verdicts[-1], words["reasons"][found["reason"]]) == (expected.verdict, expected.reason)
         assert found["defect_score"] == pytest.approx(expected.defect_score, abs=0.05, rel=0.01)
         assert found["anomaly_map"] == pytest.approx(output.anomaly_map, abs=0.1, rel=0.01)
+    assert example() == [plate_inspector.classify(["parts.test.png"])[0].verdict]
     assert verdicts == ["pass", "fail", "fail", "review", "review"]
 
 

@@ -53,7 +53,10 @@ def evaluate(
     device: Device = "auto",
     scheduler: Scheduler = None,
 ) -> None:
-    """Score a model on labelled images."""
+    """Score a model on labelled images.
+
+    Classes are matched by name. It names any test image that the model was trained on.
+    """
     from pyrapool.cli import evaluating, terminal
     from pyrapool.cli.reading import Reading
 
@@ -67,7 +70,9 @@ def evaluate(
 @app.command()
 def review(
     model: ModelFile,
-    below: Annotated[float | None, typer.Option(metavar="P", help="Store this confidence threshold.")] = None,
+    below: Annotated[
+        float | None, typer.Option(metavar="P", help="Mark labels under this confidence for review.")
+    ] = None,
     false_rejects: FalseRejects = None,
     missed_defects: MissedDefects = None,
     false_alarms: FalseAlarms = None,
@@ -83,7 +88,7 @@ def review(
         ),
     ] = None,
 ) -> None:
-    """Show what each threshold would decide; store one, a scale or rules in the model."""
+    """Show what each threshold would decide, or store a threshold, scale or rules."""
     from pyrapool.cli import describing
 
     describing.review(

@@ -40,7 +40,9 @@ def train(
     method: Annotated[
         str, typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")
     ] = DEFAULT_METHOD,
-    preset: Annotated[str | None, typer.Option(metavar="NAME", help="A named group of settings.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A named group of settings, such as fast or accurate.")
+    ] = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option(
@@ -77,7 +79,7 @@ def train(
     ] = None,
     cycle_time: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", help="Size an inspector to take at most this long here."),
+        typer.Option(metavar="SECONDS", help="Read less of each part, until it takes this long here."),
     ] = None,
     zones: Annotated[
         Path | None,
@@ -98,14 +100,17 @@ def train(
     ] = None,
     skip_unreadable: Skip = False,
     start_from: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Take its backbone, or fine-tune its network.")
+        Path | None, typer.Option(metavar="MODEL", help="Start from its weights, and download none.")
     ] = None,
     verbose: Verbose = False,
     threads: Threads = None,
     device: Device = "auto",
     scheduler: Scheduler = None,
 ) -> None:
-    """Learn from labelled images, and write a model file."""
+    """Learn from labelled images, and write a model file.
+
+    A folder of good parts is enough. With one seed, the same images give the same model on a given machine.
+    """
     from pyrapool.cli import training
     from pyrapool.cli.reading import Reading
 
@@ -162,7 +167,11 @@ def update(
     threads: Threads = None,
     device: Device = "auto",
 ) -> None:
-    """Add images or classes to a model, without its old images."""
+    """Add images or classes to a model, without its old images.
+
+    An image that the model already has takes its new label. A detector, or a model of another method than the
+    default, must be trained again instead.
+    """
     from pyrapool.cli import training
     from pyrapool.cli.reading import Reading
 

@@ -66,7 +66,7 @@ def watch(
 @app.command()
 def serve(
     model: ModelFile,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on.")] = 8000,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="0.0.0.0 opens it to the network.")
     ] = "127.0.0.1",

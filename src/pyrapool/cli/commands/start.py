@@ -25,7 +25,10 @@ def demo(
         Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to leave the images and models.")
     ] = Path("pyrapool-demo"),
 ) -> None:
-    """Learn, find and measure flaws that are drawn on texture photographs."""
+    """Learn, find and measure flaws that are drawn on texture photographs.
+
+    It leaves the images that the tutorial uses. Drawn flaws are easy, so it is no benchmark.
+    """
     from pyrapool.cli import demo
 
     demo.run_demo(folder)
@@ -40,7 +43,14 @@ def workbench(
         ),
     ],
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", show_default=False, help="[default: any free one]")
+        int,
+        typer.Option(
+            min=0,
+            max=65535,
+            metavar="N",
+            show_default=False,
+            help="The port to listen on.  [default: any free one]",
+        ),
     ] = 0,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
     output: Annotated[

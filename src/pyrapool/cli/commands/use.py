@@ -25,7 +25,10 @@ def predict(
     inputs: Inputs,
     scores: Annotated[bool, typer.Option("--scores", help="Add each class's probability.")] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE.csv", help="[default: standard output]")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE.csv", help="The table to write.  [default: standard output]"
+        ),
     ] = None,
     sort_into: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Copy the images into class folders and unknown/.")
@@ -45,7 +48,7 @@ def predict(
     device: Device = "auto",
     scheduler: Scheduler = None,
 ) -> None:
-    """Classify images, and write a CSV row for each."""
+    """Judge or classify images, and write a CSV row for each."""
     from pyrapool.cli import predicting, terminal
 
     # Rows that scroll past are their own progress, and a bar would write over them.
@@ -99,13 +102,14 @@ def explain(
         Path, typer.Option("--output", "-o", metavar="FOLDER", help="For the images and evidence.csv.")
     ],
     label: Annotated[
-        str | None, typer.Option("--class", metavar="NAME", help="[default: the likeliest]")
+        str | None,
+        typer.Option("--class", metavar="NAME", help="The class to explain.  [default: the likeliest]"),
     ] = None,
     images: Images = None,
     threads: Threads = None,
     device: Device = "auto",
 ) -> None:
-    """Show where in each image the evidence for a class is."""
+    """Show where in each image the defect, or the evidence for a class, is."""
     from pyrapool.cli import explaining, terminal
 
     explaining.explain(model, inputs, images, folder, label, terminal.terminal_run(threads, device))
