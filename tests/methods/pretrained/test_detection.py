@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 
 from pyrapool import Annotation, Classifier, Region, Sample, load
+from pyrapool.core.boxes import box_iou
 from pyrapool.core.detection import Detection, GroundTruth, boxes_of
 from pyrapool.core.errors import DataError, SettingsError
 from pyrapool.core.run import Run
@@ -9,6 +11,7 @@ from pyrapool.data.objects import ground_truth
 from pyrapool.deploy.export import export_model, open_session
 from pyrapool.features.tiling import Tiling
 from pyrapool.methods.pretrained.detection.decoding import decode_boxes, decode_masks
+from pyrapool.methods.pretrained.detection.head import HeadMaps, token_boxes, weigh_by_agreement
 from pyrapool.methods.pretrained.detection.scale import detection_tiling
 from pyrapool.validation.detection import choose_min_confidence
 from pyrapool.validation.detection_metrics import detection_figures
@@ -128,7 +131,7 @@ def test_blocks_of_the_map_give_what_the_whole_map_does(kind, request, monkeypat
     monkeypatch.setattr("pyrapool.methods.pretrained.detection.locator.BLOCK_SIDE", 9)
     blocks = predictor.infer(Sample(image), Run(threads=1)).detections
     assert np.allclose(boxes_of(blocks), boxes_of(whole), atol=0.01) and len(whole) > 8
-    assert kind == "boxes" or np.ptp(boxes_of(blocks)[:, ::2], axis=1).max() > 100
+    assert kind == "boxes" or np.ptp(boxes_of(blocks)[:, ::2], axis=1).max() > 72  # Over two blocks.
 
 
 def test_large_objects_are_read_apart_from_the_memory_bank_and_a_black_mask_is_left_out(tiny):
@@ -136,7 +139,9 @@ def test_large_objects_are_read_apart_from_the_memory_bank_and_a_black_mask_is_l
     annotations = [[Annotation("stain", Region(0, 0, 60, 60))]] * 3 + [[]] * 3
     annotations.append([Annotation("stain", shape=np.zeros((70, 70)))])
     with pytest.warns(UserWarning) as heard:
-        model = Classifier(**tiny, **QUICK | {"detection_steps": 1}).fit(images, annotations, range(7)).model_
+        quick = tiny | QUICK | {"detection_steps": 1, "fine_tune": True}
+        model = Classifier(**quick).fit(images, annotations, range(7)).model_
+    assert any("--fine-tune changes nothing" in str(each.message) for each in heard)
     assert (
         any("masks are black" in str(each.message) for each in heard) and model.detection.figures.images == 6
     )
@@ -158,6 +163,43 @@ def test_the_minimum_confidence_keeps_findings_off_good_images():
     truths = [GroundTruth((Detection(0, 1, box),))] * 5
     assert choose_min_confidence(found[:5], truths) < 0.3
     assert 0.4 < choose_min_confidence(found, [*truths, GroundTruth()]) < 0.7
+
+
+def test_soft_suppression_keeps_what_the_plain_loop_over_all_boxes_does():
+    random = np.random.default_rng(0)
+    confidences, corners = random.random(120), random.uniform(0, 60, (120, 2))
+    boxes = np.hstack([corners, corners + random.uniform(12, 24, (120, 2))])
+    expected, left = [], confidences.copy()
+    while left.max() >= 0.05:
+        expected.append(left.max())
+        overlaps = box_iou(boxes[left.argmax()], boxes)
+        left *= np.exp(-(overlaps**2) / 0.2) * (overlaps <= 0.6)
+    found = decode_boxes(confidences.reshape(1, 10, 12), boxes.T.reshape(4, 10, 12), 0.05, 0.6)
+    assert [each.confidence for each in found] == pytest.approx(expected)
+    assert len(set(expected) - set(confidences)) > 10
+
+
+def test_a_box_loses_confidence_as_its_neighbours_disagree():
+    random = torch.Generator().manual_seed(0)
+    maps = HeadMaps(torch.randn(1, 2, 4, 5, generator=random), torch.randn(1, 4, 4, 5, generator=random) / 2)
+    confidences, boxes = maps.scores[0].sigmoid().numpy(), token_boxes(maps.shapes)[0].movedim(0, 2).numpy()
+    weighed = weigh_by_agreement(maps).scores[0].sigmoid()
+    for label, row, column in np.ndindex(confidences.shape):
+        near = np.s_[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2]
+        agreement = np.average(box_iou(boxes[row, column], boxes[near]), weights=confidences[label][near])
+        expected = confidences[label, row, column] * agreement**2
+        assert float(weighed[label, row, column]) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["boxes", "masks"])
+def test_the_confidences_rest_on_the_pixels_too(kind, request):
+    predictor = request.getfixturevalue(kind).model_.predictor
+    patch, locator = predictor.encoder.tiling.patch, predictor.locator
+    pixels = torch.full((1, 1, 8 * patch, 8 * patch), 0.5)
+    tokens, spotted = torch.zeros(1, len(locator.offset), 8, 8), pixels.clone()
+    spotted[..., 3 * patch : 5 * patch, 3 * patch : 5 * patch] = 0.9
+    plain, marked = (locator.maps(tokens, each, patch).scores[0, 1, 3:5, 3:5] for each in (pixels, spotted))
+    assert marked.max() > plain.max() + 0.5
 
 
 def test_a_speck_beside_an_object_is_dropped_and_a_lone_one_is_not():

@@ -98,6 +98,11 @@ def _scales(
 def _fit_to_detect(encoder: TokenEncoder, task: Task, settings: PretrainedSettings, run: Run) -> Fit:
     """The objects decide the scale, except that of a memory bank, which must show unseen defects too."""
     truths, tiling = read_truths(task, run), None
+    if settings.fine_tune:
+        run.progress.notice(
+            "--fine-tune changes nothing with --detect: a detector always learns features of its own from "
+            "the pixels, and leaves the backbone as it is."
+        )
     most = settings.max_tokens or MAX_TOKENS
     encoder = limited(replace(encoder, tiling=replace(encoder.tiling, min_tokens=2 * settings.tokens)), most)
     if settings.smallest_defect:

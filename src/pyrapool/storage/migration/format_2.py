@@ -11,6 +11,8 @@ def from_format_2(model: dict[str, Any], tensors: dict[str, np.ndarray]) -> dict
     """Returns the record `model`, given format 2's. Tensors that it has to compute are added to `tensors`."""
     _ledgers(model, tensors)
     _class_maps(model["predictor"], tensors)
+    if locator := model["predictor"].get("locator"):
+        locator["learned_stem"] = False
     with_views(model, tensors)
     if model["predictor"]["kind"] == "pretrained":
         model["predictor"]["tuned"] = None

@@ -137,6 +137,7 @@ class Locator(FileRecord):
     threshold: float
     floor: Share
     max_iou: Annotated[float, Field(gt=0, lt=1)]
+    learned_stem: bool
 
 
 class ExtraView(FileRecord):

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     """
 
     tokens: Tensor
-    pixels: Tensor
+    contrast: Tensor
     boxes: Tensor
     labels: Tensor
     cover: Tensor
@@ -29,11 +29,11 @@ class Batch(NamedTuple):
 def random_batch(windows: Sequence[Window], side: int, random: np.random.Generator) -> Batch:
     """Cuts a crop of at most `side` x `side` tokens from each window, at a random place."""
     first, count = windows[0], len(windows)
-    patch, most = first.pixels.shape[1] // first.tokens.shape[1], max(len(each.boxes) for each in windows)
+    patch, most = first.contrast.shape[1] // first.tokens.shape[1], max(len(each.boxes) for each in windows)
     side = min(side, max(max(each.tokens.shape[1:]) for each in windows))
     batch = Batch(
         torch.zeros(count, len(first.tokens), side, side),
-        torch.zeros(count, max(len(each.pixels) for each in windows), side * patch, side * patch),
+        torch.zeros(count, 3, side * patch, side * patch),
         torch.zeros(count, max(most, 1), 4),
         torch.zeros(count, max(most, 1), dtype=torch.int64),
         torch.zeros(count, len(first.cover), side * patch, side * patch, dtype=torch.uint8),
@@ -42,7 +42,7 @@ def random_batch(windows: Sequence[Window], side: int, random: np.random.Generat
     for row, window in enumerate(windows):
         height, width = np.minimum(window.tokens.shape[1:], side).tolist()
         left, top = _corner(window, np.array([width, height]), random)
-        for name, unit in (("tokens", 1), ("pixels", patch), ("cover", patch)):
+        for name, unit in (("tokens", 1), ("contrast", patch), ("cover", patch)):
             part = getattr(window, name)[
                 :, top * unit : (top + height) * unit, left * unit : (left + width) * unit
             ]

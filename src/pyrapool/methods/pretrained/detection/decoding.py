@@ -1,6 +1,7 @@
 """The last step of detection: from the head's maps to a list of objects."""
 
 from dataclasses import replace
+from heapq import heappop, heappush
 
 import numpy as np
 from scipy.ndimage import maximum_filter
@@ -10,35 +11,48 @@ from pyrapool.core.boxes import box_areas, box_iou
 from pyrapool.core.detection import Detection, connected_parts
 
 # A kept box moves to the weighted mean of the boxes that overlap it by more than this.
-VOTING_IOU = 0.5
+VOTING_IOU, HARD_VOTING_IOU = 0.7, 0.5
+SOFTNESS = 0.2
 # A part of a mask that is smaller than this share of a cell is a speck.
 SPECK = 0.03
 
 
-def decode_boxes(confidences: np.ndarray, boxes: np.ndarray, floor: float, max_iou: float) -> list[Detection]:
-    """Applies non-maximum suppression with box voting to each class.
+def decode_boxes(
+    confidences: np.ndarray, boxes: np.ndarray, floor: float, max_iou: float, soft: bool = True
+) -> list[Detection]:
+    """Applies Soft-NMS (Bodla and colleagues, 2017) with box voting to each class.
+
+    The most confident box is kept, and lowers the confidence of the others by exp(-IoU² / SOFTNESS). Objects
+    that overlap are then both found, and so is a second reading of an object whose extent is in doubt.
 
     Args:
         confidences: K x h x w.
         boxes: 4 x h x w, in pixels.
         floor: less confident boxes are dropped.
-        max_iou: a box that overlaps a more confident one by more than this is dropped.
+        max_iou: a box that overlaps a kept one by more than this is dropped.
+        soft: if false, other boxes keep their confidence.
     """
     found, boxes = [], np.moveaxis(boxes, 0, -1).astype(float)
     has_area = box_areas(boxes) > 0
+    softness, voting_iou = (SOFTNESS, VOTING_IOU) if soft else (np.inf, HARD_VOTING_IOU)
     for label, plane in enumerate(confidences):
         chosen = (plane >= floor) & has_area
-        order = np.argsort(-plane[chosen], kind="stable")
-        own, scores = boxes[chosen][order], plane[chosen][order]
-        centres, free = (own[:, :2] + own[:, 2:]) / 2, np.ones(len(own), bool)
-        tree = KDTree(centres)
-        for row, box in enumerate(own):
-            if free[row]:
-                near = np.array(tree.query_ball_point(centres[row], (box[2:] - box[:2]).max(), p=np.inf))
-                overlaps = box_iou(box, own[near])
-                free[near[overlaps > max_iou]], voters = False, near[overlaps > VOTING_IOU]
+        own, scores = boxes[chosen], plane[chosen].astype(float)
+        centres, left = (own[:, :2] + own[:, 2:]) / 2, scores.copy()
+        halves = (own[:, 2:] - own[:, :2]).max(axis=1) / 2
+        widest = halves.max(initial=0)
+        tree, queue = KDTree(centres), sorted(zip((-scores).tolist(), range(len(own)), strict=True))
+        while queue:
+            queued, row = heappop(queue)
+            if left[row] == -queued:
+                near = np.array(tree.query_ball_point(centres[row], halves[row] + widest, p=np.inf))
+                overlaps = box_iou(own[row], own[near])
+                voters = near[overlaps > voting_iou]
                 voted = np.average(own[voters], axis=0, weights=scores[voters] ** 2)
-                found.append(Detection(label, float(scores[row]), tuple(voted.tolist())))
+                found.append(Detection(label, float(left[row]), tuple(voted.tolist())))
+                left[near] *= np.exp(-(overlaps**2) / softness) * (overlaps <= max_iou)
+            elif left[row] >= floor:
+                heappush(queue, (-left[row], row))
     return found
 
 

@@ -21,13 +21,15 @@ from pyrapool.methods.pretrained.detection.head import (
     WIDTH,
     DetectionHead,
     HeadMaps,
+    TokenHead,
     local_contrast,
     token_boxes,
+    weigh_by_agreement,
 )
 from pyrapool.nn.devices import one_torch_thread
 
 # The heads run on blocks of this many tokens a side, with a margin as wide as their receptive field.
-BLOCK_SIDE, MARGIN = 64, sum(DILATIONS) + 1
+BLOCK_SIDE, MARGIN = 64, sum(DILATIONS) + 4
 
 
 class Located(NamedTuple):
@@ -66,6 +68,8 @@ class Locator(nn.Module):
         has_masks: whether the heads give a mask, or else boxes.
         threshold: the logit of the default minimum confidence.
         floor, max_iou: as in `decode_boxes`.
+        learned_stem: false in a file of format 2. It has `TokenHead`s, and its minimum confidence was chosen
+            for boxes that are neither weighed by agreement nor suppressed softly.
     """
 
     projection: Tensor
@@ -85,7 +89,8 @@ class Locator(nn.Module):
         has_masks: bool,
         threshold: float = 0.0,
         floor: float = 0.05,
-        max_iou: float = 0.3,
+        max_iou: float = 0.6,
+        learned_stem: bool = True,
     ) -> None:
         super().__init__()
         self.tiling, self.weights, self.columns, self.classes = tiling, weights, tuple(columns), classes
@@ -96,7 +101,8 @@ class Locator(nn.Module):
         self.register_buffer(
             "placement", (torch.tensor(self.columns)[:, None] == torch.arange(classes)).float()
         )
-        self.heads = nn.ModuleList(DetectionHead(len(columns), has_masks) for _ in weights)
+        self.learned_stem, kind = learned_stem, DetectionHead if learned_stem else TokenHead
+        self.heads = nn.ModuleList(kind(len(columns), has_masks) for _ in weights)
         for head, own in zip(self.heads, weights, strict=True):
             head.load_state_dict({name: torch.tensor(array) for name, array in own.items()})
         self.requires_grad_(False).eval()
@@ -105,11 +111,14 @@ class Locator(nn.Module):
         """Reduces a tile's N x C tokens to what the heads need of them."""
         return tokens @ self.projection + (tokens.mean(0) @ self.context + self.offset)
 
-    def maps(self, embedded: Tensor, pixels: Tensor | None, patch: int) -> HeadMaps:
-        """Averages the heads' maps, given 1 x (heads x WIDTH) x h x w tokens and, for masks, their pixels."""
-        contrast = local_contrast(pixels, patch) if self.has_masks and pixels is not None else None
-        each = [head(own, contrast) for head, own in zip(self.heads, embedded.split(WIDTH, 1), strict=True)]
-        return HeadMaps(*(torch.stack(parts).mean(0) for parts in zip(*each, strict=True)))
+    def maps(self, embedded: Tensor, pixels: Tensor, patch: int) -> HeadMaps:
+        """Averages the heads' maps, given 1 x (heads x WIDTH) x h x w tokens and their scaled pixels."""
+        contrast = local_contrast(pixels, patch).contiguous(memory_format=torch.channels_last)
+        each = [
+            head(own, contrast, patch) for head, own in zip(self.heads, embedded.split(WIDTH, 1), strict=True)
+        ]
+        mean = HeadMaps(*(torch.stack(parts).mean(0) for parts in zip(*each, strict=True)))
+        return weigh_by_agreement(mean) if self.learned_stem and not self.has_masks else mean
 
     def class_scores(self, scores: Tensor) -> Tensor:
         """Pools K x h x w logits into 1 x classes: each one's peak less the threshold, and 0 for good."""
@@ -142,7 +151,7 @@ class Locator(nn.Module):
         else:
             sides = np.tile([region.width, region.height], 2)[:, None, None]
             boxes = (shapes.numpy() / np.tile(plan.tokens.flip(0), 2)[:, None, None]).clip(0, 1) * sides
-            found = decode_boxes(confidences.numpy(), boxes, self.floor, self.max_iou)
+            found = decode_boxes(confidences.numpy(), boxes, self.floor, self.max_iou, soft=self.learned_stem)
         corner = np.tile(region[:2], 2)
         placed = [
             replace(each, label=self.columns[each.label or 0], box=tuple((corner + each.box).tolist()))
@@ -166,7 +175,7 @@ class Locator(nn.Module):
             block = blocks.tile(plan, torch.tensor(number))
             pixels = image[_between(block.start, block.stop)]
             sides = ((block.high - block.low) * blocks.patch).tolist()
-            scaled = encoder.scaled(resampled(pixels, sides)) if self.has_masks else None
+            scaled = encoder.scaled(resampled(pixels, sides))
             maps = self.maps(
                 embedded[_between(block.low, block.high)].permute(2, 0, 1)[None].float(), scaled, blocks.patch
             )

@@ -5,13 +5,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from pyrapool.methods.pretrained.detection.batches import Batch
-from pyrapool.methods.pretrained.detection.head import HeadMaps, token_boxes
+from pyrapool.methods.pretrained.detection.head import HeadMaps, area, overlaps, token_boxes
 
 # The deviation of the Gaussian on an object: this share of its side, and at least this many tokens.
 SPREAD, LEAST_SPREAD = 0.25, 0.5
 # An object of which a crop shows less than this share counts neither for nor against.
 VISIBLE = 0.25
-GIOU_WEIGHT = 1.5
+GIOU_WEIGHT, NAMING_WEIGHT = 1.5, 0.5
 # A token of an object weighs the number of such tokens in its crop, to minus this power.
 BALANCE = 0.7
 # In pixels, added above and below the fraction of the Dice loss.
@@ -27,7 +27,7 @@ def box_loss(maps: HeadMaps, batch: Batch) -> Tensor:
     places = torch.arange(maps.scores.shape[2]) + 0.5
     centres = torch.stack(torch.meshgrid(places, places, indexing="xy"), 2).flatten(0, 1)
     boxes = torch.minimum(batch.boxes.clamp(min=0), batch.sides.repeat(1, 2)[:, None])
-    shown = (_area(*boxes.split(2, -1)) / _area(*batch.boxes.split(2, -1)).clamp(min=1e-6))[..., None]
+    shown = (area(*boxes.split(2, -1)) / area(*batch.boxes.split(2, -1)).clamp(min=1e-6))[..., None]
     learned = (shown > VISIBLE) & (batch.labels >= 0)[..., None]
 
     # These are B x objects x tokens. Each Gaussian is scaled to reach 1 at its nearest token.
@@ -39,7 +39,7 @@ def box_loss(maps: HeadMaps, batch: Batch) -> Tensor:
 
     heights, owners = gaussians.max(1)
     wanted = boxes.gather(1, owners[..., None].expand(-1, -1, 4))
-    iou, giou = _overlaps(token_boxes(maps.shapes).flatten(2).mT, wanted)
+    iou, giou = overlaps(token_boxes(maps.shapes).flatten(2).mT, wanted)
     # Every object weighs the same in the regression, whatever its size.
     weights = heights / gaussians.sum(2).clamp(min=1).gather(1, owners)
     regression = (weights * (1 - giou)).sum() / weights.sum().clamp(min=1)
@@ -51,7 +51,8 @@ def box_loss(maps: HeadMaps, batch: Batch) -> Tensor:
 
 
 def mask_loss(maps: HeadMaps, batch: Batch) -> Tensor:
-    """Returns the quality focal loss of the tokens that objects touch, plus the losses of the pixels.
+    """Returns the quality focal loss of the tokens that objects touch, the cross-entropy of their classes,
+    and the losses of the pixels.
 
     Those are the cross-entropy of all pixels, that of the pixels near an object, and the Dice loss. The last
     two are means over the crops, so that a pinhole counts as much as a stain.
@@ -63,38 +64,27 @@ def mask_loss(maps: HeadMaps, batch: Batch) -> Tensor:
     touched = (
         batch.cover[:, :-1].unflatten(2, (-1, patch)).amax(3).unflatten(3, (-1, patch)).amax(4) > 63
     ).float()
+    naming = -(maps.scores.log_softmax(1) * touched).sum(every) / touched.sum(every).clamp(min=1)
+    touched = touched.amax(1, keepdim=True)
     sizes = touched.sum(every, keepdim=True)
     shares = sizes.clamp(min=1) ** -BALANCE
     weights = torch.where(touched > 0, shares * sizes.sum() / (shares * sizes).sum().clamp(min=1e-6), 1)
-    focal = _quality_focal(maps.scores, touched) * weights * functional.avg_pool2d(counted, patch)
+    objectness = maps.scores.amax(1, keepdim=True)
+    focal = _quality_focal(objectness, touched) * weights * functional.avg_pool2d(counted, patch)
 
     wanted, found = batch.cover[:, :-1].amax(1, keepdim=True) / 255, maps.shapes.sigmoid() * counted
     entropy = functional.binary_cross_entropy_with_logits(maps.shapes, wanted, counted, reduction="none")
     entropy, near = (
         functional.avg_pool2d(entropy, patch),
-        functional.max_pool2d(touched.amax(1, keepdim=True), 3, 1, 1),
+        functional.max_pool2d(touched, 3, 1, 1),
     )
     nearby = (entropy * near).sum(every) / near.sum(every).clamp(min=1)
     dice = (2 * (found * wanted).sum(every) + DICE_SMOOTHING) / ((found + wanted).sum(every) + DICE_SMOOTHING)
     filled = wanted.sum(every) > 0
     pixels = entropy.mean() + nearby.mean() + ((1 - dice) * filled).sum() / filled.sum().clamp(min=1)
-    return focal.sum() / touched.sum().clamp(min=1) + pixels
+    return focal.sum() / touched.sum().clamp(min=1) + NAMING_WEIGHT * naming.mean() + pixels
 
 
 def _quality_focal(logits: Tensor, targets: Tensor) -> Tensor:
     entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     return entropy * (logits.sigmoid() - targets).square()
-
-
-def _area(low: Tensor, high: Tensor) -> Tensor:
-    width, height = (high - low).clamp(min=0).unbind(-1)
-    return width * height
-
-
-def _overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """The IoU and the generalised IoU of pairs of boxes."""
-    (low, high), (other_low, other_high) = first.split(2, -1), second.split(2, -1)
-    shared = _area(low.maximum(other_low), high.minimum(other_high))
-    union = _area(low, high) + _area(other_low, other_high) - shared + 1e-6
-    hull = _area(low.minimum(other_low), high.maximum(other_high)) + 1e-6
-    return shared / union, shared / union + union / hull - 1

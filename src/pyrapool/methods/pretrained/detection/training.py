@@ -15,17 +15,19 @@ from pyrapool.methods.pretrained.detection.head import (
     DetectionHead,
     HeadMaps,
     convolution,
-    local_contrast,
 )
 from pyrapool.methods.pretrained.detection.losses import box_loss, mask_loss
 from pyrapool.methods.pretrained.detection.windows import Window
 from pyrapool.nn.devices import one_torch_thread
 
 # The crops of a batch, and their side in tokens. A box needs to see its whole object, and a mask does not.
-BOX_BATCH, MASK_BATCH = (6, 16), (8, 12)
+BOX_BATCH, MASK_BATCH = (6, 16), (6, 12)
 LEARNING_RATE, WEIGHT_DECAY, WARM_UP, MAX_GRADIENT = 5e-3, 0.8, 0.1, 2.0
 # With a few dozen objects, a head soon learns their tokens by heart. Hiding some helps more than all else.
-CHANNEL_DROPOUT, TOKEN_DROPOUT = 0.2, 0.25
+CHANNEL_DROPOUT, TOKEN_DROPOUT = 0.2, 0.35
+# Each crop's tokens are shifted by this many deviations, so that an image cannot be told by its mean. Its
+# contrast changes by up to this power of two.
+TOKEN_SHIFT, CONTRAST = 0.4, 0.7
 # Training starts from finding nothing.
 PRIOR_SCORE, PRIOR_MASK = -4.0, -2.0
 
@@ -66,13 +68,19 @@ class _Learner(nn.Module):
 
     def forward(self, batch: Batch) -> HeadMaps:
         count, channels, side, _ = batch.tokens.shape
-        tokens = batch.tokens * self._kept(CHANNEL_DROPOUT, count, channels, 1, 1) / (1 - CHANNEL_DROPOUT)
-        tokens = tokens * self._kept(TOKEN_DROPOUT, count, 1, side, side)
+        shift = TOKEN_SHIFT * self.random.standard_normal((count, channels, 1, 1), np.float32)
+        tokens = batch.tokens + torch.from_numpy(shift) * batch.tokens.square().mean((0, 2, 3), True).sqrt()
+        tokens *= self._kept(CHANNEL_DROPOUT, count, channels, 1, 1) / (1 - CHANNEL_DROPOUT)
+        is_padding = batch.tokens[:, :1] == 0
+        tokens *= self._kept(TOKEN_DROPOUT, count, 1, side, side) & ~is_padding
         mean = tokens.sum((2, 3), keepdim=True) / batch.sides.prod(1).view(-1, 1, 1, 1)
-        contrast = (
-            local_contrast(batch.pixels, batch.pixels.shape[2] // side) if self.head.has_masks else None
+        gains = 2 ** self.random.uniform(-CONTRAST, CONTRAST, (count, 1, 1, 1)).astype(np.float32)
+        # With so few channels, convolutions are much faster in this layout.
+        tokens, contrast = (
+            each.contiguous(memory_format=torch.channels_last)
+            for each in (tokens, batch.contrast * torch.from_numpy(gains))
         )
-        return self.head(self.embedding(tokens) + self.context(mean), contrast)
+        return self.head(self.embedding(tokens) + self.context(mean), contrast, contrast.shape[2] // side)
 
     def _kept(self, dropped: float, *shape: int) -> Tensor:
         return torch.from_numpy(self.random.random(shape) >= dropped)

@@ -15,6 +15,7 @@ from pyrapool.core.sample import Region, Sample
 from pyrapool.data import load_sample
 from pyrapool.features.tiling import Tiling
 from pyrapool.features.tokens import TokenEncoder, resampled
+from pyrapool.methods.pretrained.detection.head import local_contrast
 from pyrapool.methods.pretrained.whitening import Whitening
 from pyrapool.nn.devices import one_torch_thread
 
@@ -29,7 +30,7 @@ class Window(NamedTuple):
 
     Attributes:
         tokens: D x h x w, whitened.
-        pixels: channels x H x W, scaled. Without masks there are no channels.
+        contrast: 3 x H x W, the `local_contrast` of its pixels.
         boxes: N x 4 in tokens, of the objects that reach into it. They are not cut to it.
         labels: N, the class of each; -1 for an ignored one.
         cover: (K + 1) x H x W, the share of each pixel, out of 255, that each class covers and then that
@@ -37,7 +38,7 @@ class Window(NamedTuple):
     """
 
     tokens: np.ndarray
-    pixels: np.ndarray
+    contrast: np.ndarray
     boxes: np.ndarray
     labels: np.ndarray
     cover: np.ndarray
@@ -115,7 +116,7 @@ class WindowCutter:
             corners[..., 1 - axis] = 1 - corners[:, ::-1, 1 - axis]
         return Window(
             self._tokens(pixels, run).T.unflatten(1, grid).half().numpy(),
-            self.encoder.scaled(pixels[0, : None if self.has_masks else 0]).half().numpy(),
+            local_contrast(self.encoder.scaled(pixels), patch)[0].half().numpy(),
             (corners * grid[::-1]).reshape(-1, 4).astype(np.float32),
             labels[near].astype(np.int64),
             cover,
