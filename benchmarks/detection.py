@@ -33,7 +33,7 @@ from pyrapool.validation.detection import choose_min_confidence
 from pyrapool.validation.detection_metrics import detection_figures, mask_iou
 
 # Each task has the splits 0 and 1.
-BOX_TASKS, SPLITS = ("find-neu", "find-cells"), (0,)
+BOX_TASKS, MASK_TASKS, SPLITS = ("find-neu", "find-cells"), ("mask-tiles", "mask-cracks"), (0,)
 CRACK_TRAINING, CRACK_TESTS = range(10), range(100, 140)
 # The large image repeats a square of one tile's side, so that the backbone's tokens come from the cache.
 PERIOD, REPEATS = 336, 30
@@ -170,12 +170,12 @@ def counts(suite: Path, store: Store) -> None:
 
 def masks(suite: Path, store: Store) -> None:
     # These figures turn on the minimum confidence, which the probe's few images do not exercise.
-    results = results_of(
-        suite / "mask-tiles", store, lambda: of_detector() | of_source(choose_min_confidence)
-    )
-    columns = ["IoU", "held-out IoU", "good with a finding"]
-    row = [*(cell(results, key) for key in columns), cell(results, "seconds", digits=0)]
-    print_table(["task", *columns, "seconds"], [["`mask-tiles`", *row]])
+    columns, rows = ["IoU", "held-out IoU", "good with a finding"], []
+    for task in MASK_TASKS:
+        results = results_of(suite / task, store, lambda: of_detector() | of_source(choose_min_confidence))
+        cells = ["" if results[0][key] is None else cell(results, key) for key in columns]
+        rows.append([f"`{task}`", *cells, cell(results, "seconds", digits=0)])
+    print_table(["task", *columns, "seconds"], rows)
 
 
 def all_neu(suite: Path, store: Store) -> None:
