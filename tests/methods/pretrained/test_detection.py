@@ -141,7 +141,7 @@ def test_large_objects_are_read_apart_from_the_memory_bank_and_a_black_mask_is_l
     with pytest.warns(UserWarning) as heard:
         quick = tiny | QUICK | {"detection_steps": 1, "fine_tune": True}
         model = Classifier(**quick).fit(images, annotations, range(7)).model_
-    assert any("--fine-tune changes nothing" in str(each.message) for each in heard)
+    assert any("`fine_tune=True` changes nothing" in str(each.message) for each in heard)
     assert (
         any("masks are black" in str(each.message) for each in heard) and model.detection.figures.images == 6
     )
