@@ -1,4 +1,9 @@
-"""The last step of detection: from the head's maps to a list of objects."""
+"""The last step of detection: from the head's maps to a list of objects.
+
+These two functions also take the maps of an exported graph: `confidence_map` with `box_map`, or with
+`mask_map > 0`. Give a `floor` of 0.05 and a `max_iou` of 0.6; for a model of format 2, 0.3 and `soft=False`.
+The findings are the objects that reach the graph's `min_confidence`.
+"""
 
 from dataclasses import replace
 from heapq import heappop, heappush
