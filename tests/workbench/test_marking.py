@@ -57,11 +57,14 @@ def test_a_box_is_drawn_corrected_and_deleted_without_a_trace(page):
     page.mark((2, 2), (8, 2.2))  # A slip of the hand.
     assert page.saved()["a.png"] == (Mark("pit"), Mark("pit", (10, 11, 40, 22)))
     page.press("1")
+    page.shows("#toast", "Only defects are marked")
+    page.press(Keys.ESCAPE, "1")
     page.shows("#toast", "whose boxes say otherwise")
     page.mark((15, 15))
     page.press(Keys.DELETE)
     assert page.saved()["a.png"] == (Mark("good"),)
 
+    page.press("b")
     page.drag((-80, -40), (40, 16), pressing=Keys.RIGHT)  # A key must not give the box to the next image.
     page.press(Keys.RIGHT, "3")  # That opens with no tool in hand.
     assert {name: len(marks) for name, marks in page.saved().items()} == {"a.png": 2, "b.png": 1}

@@ -142,12 +142,15 @@ class Labels:
             self._check(edit, setup)
             marks |= {change.name: change.after for change in edit.changes}
             self._write(replace(self.table, marks={name: each for name, each in marks.items() if each}))
-            self.version += 1
-            self.setup = self._completed(setup)
-            with suppress(PyrapoolError):  # The labels are safe, and so the edit has been made.
-                content = self.setup.model_dump_json().encode()
-                write_atomically(self.path.with_name(SETUP_FILE), content)
+            setup = self._completed(setup)
+            try:
+                write_atomically(self.path.with_name(SETUP_FILE), content := setup.model_dump_json().encode())
                 self._setup_content = content
+            except PyrapoolError:
+                if edit.setup and not edit.changes:  # Otherwise the labels are safe, and so the edit is made.
+                    raise
+            self.setup = setup
+            self.version += 1
             return first, self.version
 
     @contextmanager

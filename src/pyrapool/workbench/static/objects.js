@@ -2,7 +2,7 @@
 
 import { askForClass, setBoxes } from "./labelling.js";
 import { isDismissed, isSamePlace, isWithin } from "./marks.js";
-import { allFindings, change, covers, isFinding, isOutline, items, objects, openMarks, pen, stage, takePen } from "./opened.js";
+import { allFindings, change, covers, isFinding, isOutline, isReady, items, objects, openMarks, pen, stage, takePen } from "./opened.js";
 import { areaOf, boundsOf, fillBox, intersect, partsOf, subtract, union } from "./runs.js";
 import { goodOf, withClass } from "./state.js";
 import { counted, toast } from "./widgets.js";
@@ -12,15 +12,21 @@ const one = (item) => `${nounFor(item) === "outline" ? "an" : "a"} ${nounFor(ite
 const outline = (label, mask) => ({ label, box: boundsOf(mask, stage), mask });
 const touches = (item, runs) => isOutline(item) && intersect(item.mask, runs).length > 0;
 
+// Tells whether a mark can have this class, and says so if not.
+export function canMark(label) {
+  if (label !== goodOf(withClass(label))) return true;
+  toast(`Only defects are marked. To label the whole image ${label}, press Esc first.`);
+  return false;
+}
+
 export async function askWhat(title = "What does it show?") {
   const label = await askForClass(title, "Label", { value: pen() });
-  if (!label || label !== goodOf(withClass(label))) return label;
-  toast("Only defects are marked. A good part takes its label as a whole.");
-  return null;
+  return label && canMark(label) ? label : null;
 }
 
 // Puts the objects `added` in the place of the items `removed`, and asks for the class of any that has none.
 async function replace(description, removed, added) {
+  if (!isReady()) return;
   const { name } = stage, asked = added.every(({ label }) => label) || await askWhat();
   if (!asked || name !== stage.name) return;
   if (asked !== true) takePen(asked);

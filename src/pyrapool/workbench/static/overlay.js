@@ -6,6 +6,8 @@ import { colourOf, percent } from "./widgets.js";
 
 // The opacity of an outline's pixels, through which the defect must still show.
 const TINT = 0.45;
+// How far a name keeps from the tool, in screen pixels.
+const CLEARANCE = 50;
 const paths = new WeakMap();
 
 export const cornersOf = ([xmin, ymin, xmax, ymax]) => [[xmin, ymin], [xmax, ymin], [xmax, ymax], [xmin, ymax]];
@@ -18,10 +20,10 @@ function line(context, path, label, dashes = []) {
   context.setLineDash([]);
 }
 
-function handle(context, point) {
-  const [x, y] = onCanvas(point);
-  Object.assign(context, { fillStyle: "#fff" }).fillRect(x - 4, y - 4, 8, 8);
-  context.strokeRect(x - 4, y - 4, 8, 8);
+function handle(context, point, side = 8) {
+  const square = [...onCanvas(point).map((at) => at - side / 2), side, side];
+  Object.assign(context, { fillStyle: "#fff" }).fillRect(...square);
+  context.strokeRect(...square);
 }
 
 // Calls `draw` with the context in pixels of the image, and in a class's tint.
@@ -41,15 +43,17 @@ function pathOf(runs) {
   return paths.get(runs);
 }
 
-export function drawItem(context, item, isChosen = false) {
+// Its name gives way to a tool at `busyAt`, since the defect may go on beneath.
+export function drawItem(context, item, isChosen = false, busyAt = null) {
   const { label, box } = item, [x, y, width, height] = stage.toCanvas(box), frame = new Path2D();
   if (isOutline(item)) tinted(context, colourOf(label), () => context.fill(pathOf(item.mask)));
   frame.rect(x, y, width, height);
   if (isChosen || isFinding(item) || !isOutline(item)) line(context, frame, label, isFinding(item) ? [6, 4] : []);
   const text = isFinding(item) ? `${label || "anomaly"}? ${percent(item.confidence)}` : label, top = y > 20 ? y - 20 : y + height + 2;
   context.font = "600 12px system-ui, sans-serif";
-  if (text) {
-    Object.assign(context, { fillStyle: colourOf(label) }).fillRect(x - 1, top, context.measureText(text).width + 10, 18);
+  const length = context.measureText(text).width + 10, [atX, atY] = busyAt ? onCanvas(busyAt) : [];
+  if (text && !(Math.abs(atX - x - length / 2) < length / 2 + CLEARANCE && Math.abs(atY - top - 9) < CLEARANCE)) {
+    Object.assign(context, { fillStyle: colourOf(label) }).fillRect(x - 1, top, length, 18);
     Object.assign(context, { fillStyle: "#fff" }).fillText(text, x + 4, top + 13);
   }
   if (isChosen) cornersOf(box).forEach((corner) => handle(context, corner));
@@ -73,5 +77,5 @@ export function drawRing(context, point, radius, label) {
 // An unfinished polygon, whose last side follows the pointer.
 export function drawCorners(context, corners, pointer, label) {
   line(context, through([...corners, pointer ?? corners.at(-1)].map(onCanvas)), label);
-  corners.forEach((corner) => handle(context, corner));
+  corners.forEach((corner, index) => handle(context, corner, index ? 4 : 8));
 }

@@ -9,7 +9,7 @@ const bitmap = async (url, signal) => createImageBitmap(await getBlob(url, signa
 
 export class Stage {
   // `zoom` is in screen pixels per image pixel, and (`left`, `top`) is the image point at the canvas's corner.
-  name = null; width = 0; height = 0; zoom = 1; left = 0; top = 0; contrast = false; problem = "";
+  name = null; width = 0; height = 0; zoom = 1; left = 0; top = 0; contrast = false; problem = ""; mapProblem = "";
   #layers = {}; #mapAddress = null; #mapRequest; #timer; #isFetching = false; #isFitted = true;
 
   // `drawOver(context)` adds to each drawing. `onChange` hears of whatever the page may want to show.
@@ -43,12 +43,14 @@ export class Stage {
   async showMap(url) {
     if (url === this.#mapAddress) return;
     this.#mapAddress = url;
+    this.mapProblem = "";
     delete this.#layers.map;
     this.#mapRequest?.abort();
     const request = this.#mapRequest = url ? new AbortController() : null;
-    const image = url && await bitmap(url, request.signal).catch(() => null);
+    const image = url && await bitmap(url, request.signal).catch((error) => error);
     if (request !== this.#mapRequest) return;
-    if (image) this.#layers.map = { image };
+    if (image instanceof Error) this.mapProblem = `No heat map could be made. ${image.message}`;
+    else if (image) this.#layers.map = { image };
     this.#mapRequest = null;
     this.onChange();
   }

@@ -46,9 +46,9 @@ function advice() {
   if (changed) return [`${counted(changed, "image")} labelled or changed since training`, "Train again for the model to learn from them.", trainButton()];
   if (goodChanged) return ["The class of good parts has changed since training", "Train again for the verdicts to follow it.", trainButton()];
   if (partChanged) return ["The zones or the cycle time have changed since training", "Train again for the model to follow them.", trainButton()];
-  if (step === "label") return ["The model is up to date", "Label more to improve it. To count and measure defects, open images and draw boxes.", onTo("review", "See the results")];
+  if (step === "label") return ["The model is up to date", "Label more to improve it. To count and measure defects, open images and mark them.", onTo("review", "See the results")];
   if (step === "review") {
-    const task = results.detects ? "Open the images that it asks about, and accept or correct its boxes" : "Label the images that it asks about, and train again";
+    const task = results.detects ? "Open the images that it asks about, and accept or correct its findings" : "Label the images that it asks about, and train again";
     return results.asked.length
       ? [task, "Once the figures are good enough, set up the part.", onTo("part", "Part", button)]
       : ["Look through its mistakes", "Correct any label that is wrong. Then set up the part.", onTo("part", "Part")];

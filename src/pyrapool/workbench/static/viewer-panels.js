@@ -1,15 +1,16 @@
 // The controls round the open image.
 
 import { classButton } from "./classes.js";
+import { redo } from "./editing.js";
 import { configure } from "./labelling.js";
 import { isDismissed } from "./marks.js";
 import { acceptFindings, nounFor, remove } from "./objects.js";
 import { change, chosen, findings, isFinding, isOutline, objects, pen, search, stage, trace, viewer } from "./opened.js";
 import { areaOf } from "./runs.js";
-import { labelsOf, state, unanswered } from "./state.js";
+import { detects, labelsOf, state, unanswered } from "./state.js";
 import { guessParts, verdictBadge } from "./tiles.js";
 import { BRUSHES, TOOLS, setBrush, takeTool } from "./tools.js";
-import { acceptLabel, giveClass, mapShown, nameOne, offersLabel, show, toggleContrast } from "./viewer.js";
+import { acceptLabel, giveClass, mapShown, nameOne, offersLabel, show, stepBack, toggleContrast } from "./viewer.js";
 import { $, button, chip, counted, div, icon, iconButton, key, paint, percent, span } from "./widgets.js";
 
 const toggle = (content, isOn, onclick, more = {}) => button(content, onclick, { ariaPressed: String(isOn), ...more });
@@ -22,6 +23,8 @@ function title() {
     span("place", `${(place + 1).toLocaleString("en")} of ${names.length.toLocaleString("en")}`),
     iconButton("next", "Next (→)", () => show(place + 1), { disabled: place === names.length - 1 }),
     make("h2", { title: stage.name }, stage.name),
+    iconButton("undo", "Undo (Ctrl+Z)", stepBack),
+    iconButton("redo", "Redo (Ctrl+Y)", redo),
     iconButton("close", "Close (Esc)", () => $("#viewer").close()),
   ];
 }
@@ -49,8 +52,9 @@ function classBlock() {
   const item = chosen();
   const [heading, pressed] = item ? [`This ${nounFor(item)} shows`, [item.label]]
     : viewer.tool ? ["The next mark shows", [pen()]] : ["This image shows", labelsOf(stage.name)];
+  const offered = state.setup.classes.filter((name) => name !== state.good || !(item || viewer.tool));
   return div("block", make("h3", {}, heading), div("class-list",
-    ...state.setup.classes.map((name) => classButton(name, () => giveClass(name), { ariaPressed: String(pressed.includes(name)) })),
+    ...offered.map((name) => classButton(name, () => giveClass(name), { ariaPressed: String(pressed.includes(name)) })),
     button([icon("plus"), span("name", "New class"), key("N")], nameOne, { className: "class add" })));
 }
 
@@ -95,12 +99,18 @@ function modelBlock() {
   return answer.length + rest.length > 0 && div("block", make("h3", {}, heading), answer.length > 0 && div("answer", ...answer), ...rest);
 }
 
+function objectBlock() {
+  const isLeftOut = detects() && !objects().length && labelsOf(stage.name).some((name) => name && name !== state.good);
+  const warning = viewer.tracing.problem ?? (isLeftOut && !viewer.tracing.of && "Nothing yet. The detector leaves this image out until its defects are marked.");
+  return (objects().length > 0 || warning) && div("block", make("h3", {}, "Marked"), note("warning", warning), ...objects().map(row));
+}
+
 const side = () => [
   note("alarm", unanswered() || state.failure),
   classBlock(),
   viewer.tool && toolBlock(),
   state.results && modelBlock(),
-  (objects().length > 0 || viewer.tracing.problem) && div("block", make("h3", {}, "Marked"), note("warning", viewer.tracing.problem), ...objects().map(row)),
+  objectBlock(),
 ];
 
 function facts() {
@@ -121,7 +131,7 @@ export function paintViewer() {
   const waits = [Boolean(searching), searchProblem, Object.keys(tracing), unanswered(), state.failure];
   paint($("#viewer-side"), [state.revision, stage.name, viewer.chosen, viewer.tool, pen(), findings().map(({ id }) => id), waits], side);
   for (const slider of document.querySelectorAll("#viewer-side input")) slider.value = viewer.brush;
-  $("#viewer-stage p").textContent = stage.problem || (stage.isReady ? "" : "Reading the image…");
+  $("#viewer-stage p").textContent = stage.problem || (stage.isReady ? stage.mapProblem : "Reading the image…");
   $("#viewer-facts").textContent = facts();
   stage.draw();
 }

@@ -4,8 +4,8 @@ import { get } from "./api.js";
 import { moveCursor } from "./choosing.js";
 import { onReplay, redo, undo } from "./editing.js";
 import { accept, askForClass, label, unlabel } from "./labelling.js";
-import { acceptFindings, askWhat, relabel, remove } from "./objects.js";
-import { change, chosen, findings, isFinding, isReady, items, pen, search, stage, takePen, viewer } from "./opened.js";
+import { acceptFindings, askWhat, canMark, relabel, remove } from "./objects.js";
+import { change, chosen, findings, isFinding, items, pen, search, stage, takePen, viewer } from "./opened.js";
 import { drawCorners, drawItem, drawRing } from "./overlay.js";
 import { Pointer } from "./pointer.js";
 import { mapAddress, mapFor, shown, showsMaps } from "./sections.js";
@@ -45,8 +45,9 @@ export function mapShown() {
 
 // A class goes to the chosen item, or to the next object while a tool is in hand, and otherwise to the image.
 export function giveClass(name) {
-  if (name !== state.good && chosen()) return relabel(chosen(), name);
-  if (name !== state.good && viewer.tool) {
+  if ((chosen() || viewer.tool) && !canMark(name)) return;
+  if (chosen()) return relabel(chosen(), name);
+  if (viewer.tool) {
     label([], name); // Adds the class, if it is new.
     return takePen(name);
   }
@@ -72,12 +73,12 @@ export function acceptLabel() {
 
 function acceptOffer() {
   const found = chosen() && isFinding(chosen()) ? [chosen()] : findings();
-  if (!found.length) acceptLabel();
-  else if (isReady()) acceptFindings(found);
+  found.length ? acceptFindings(found) : acceptLabel();
 }
 
 export const toggleContrast = () => stage.setContrast(!stage.contrast);
 const takeCornerBack = () => change({ corners: viewer.corners.slice(0, -1) });
+export const stepBack = () => (viewer.corners.length ? takeCornerBack() : undo());
 
 function onDelete() {
   if (viewer.corners.length) takeCornerBack();
@@ -96,7 +97,7 @@ export const viewerKeys = {
   arrowright: () => show(viewer.place + 1),
   escape: onEscape,
   enter: closePolygon,
-  "ctrl+z": ({ shiftKey }) => (shiftKey ? redo() : viewer.corners.length ? takeCornerBack() : undo()),
+  "ctrl+z": ({ shiftKey }) => (shiftKey ? redo() : stepBack()),
   "+": () => stage.zoomBy(2),
   "=": () => stage.zoomBy(2),
   "-": () => stage.zoomBy(0.5),
@@ -128,7 +129,7 @@ export const pointer = new Pointer(stage, plan, onHover);
 
 stage.drawOver = (context) => {
   const { gesture } = pointer;
-  for (const item of items()) if (item.id !== gesture?.replaces) drawItem(context, item, item.id === viewer.chosen);
+  for (const item of items()) if (item.id !== gesture?.replaces) drawItem(context, item, item.id === viewer.chosen, viewer.tool && hovered);
   gesture?.draw(context);
   if (viewer.corners.length) drawCorners(context, viewer.corners, hovered, pen());
   if (hovered && TOOLS[viewer.tool]?.isRound) drawRing(context, hovered, brushRadius(), viewer.tool === "brush" ? pen() : "");
