@@ -146,7 +146,9 @@ def test_a_full_disk_refuses_the_edit_and_keeps_the_table(open_session, few, giv
     monkeypatch.setattr("os.fsync", fail)
     with pytest.raises(OutputError, match="No space left"):
         give(session, {"a.png": "pit"})
-    assert session.labels.table.marks == {"a.png": (Mark("dent"),)}
+    with pytest.raises(OutputError, match="No space left"):
+        session.labels.apply(Edit(setup=(session.labels.setup, Setup(classes=("dent",), good="dent"))))
+    assert (session.labels.table.marks, session.labels.good) == ({"a.png": (Mark("dent"),)}, None)
     assert {path: path.read_bytes() for path in few.iterdir()} == files
 
 
