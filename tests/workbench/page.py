@@ -1,5 +1,6 @@
 """The workbench's page, as a test works it."""
 
+from selenium.common import StaleElementReferenceException
 from selenium.webdriver import ActionChains
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -11,15 +12,28 @@ class Page:
         self.browser, self.session = browser, session
 
     def until(self, condition):
-        return WebDriverWait(self.browser, 60, 0.02).until(lambda _: condition())
+        """An element may be painted anew between being found and being used, so that is tried again."""
+        return WebDriverWait(self.browser, 60, 0.02, [StaleElementReferenceException]).until(
+            lambda _: condition()
+        )
 
     def shows(self, selector, text):
         self.until(lambda: any(text in each for each in texts(self.browser, selector)))
 
     def click(self, text, within="body"):
-        self.shows(f"{within} button", text)
-        place = [text in each for each in texts(self.browser, f"{within} button")].index(True)
-        find(self.browser, f"{within} button")[place].click()
+        script = """const buttons = [...document.querySelectorAll(arguments[0])];
+            return buttons.find((each) => each.innerText.includes(arguments[1]))"""
+
+        def attempt():
+            if found := self.browser.execute_script(script, f"{within} button", text):
+                found.click()
+            return found
+
+        self.until(attempt)
+
+    def open_menu(self, name):
+        selector = f".class-row [title='Rename, merge or delete {name}']"
+        self.until(lambda: [each.click() for each in find(self.browser, selector)])
 
     def press(self, *keys, holding=None):
         chain = ActionChains(self.browser, duration=0)

@@ -94,7 +94,7 @@ def test_boxes_follow_the_label_of_their_image_and_leave_a_good_part(page, brows
     page.until(lambda: len(find(browser, ".chip.boxes")) == 2)
     page.press(Keys.RIGHT * 2, "3")
     assert page.saved()["b.png"] == (Mark("dent"), Mark("dent", SPOT))
-    find(browser, ".class-row .plain")[2].click()
+    page.open_menu("dent")
     page.click("Merge into", ".ask")
     page.click("good", ".ask")
     assert page.saved() == {"a.png": (Mark("good"),), "b.png": (Mark("good"),), "c.png": (Mark("pit"), pit)}
@@ -200,6 +200,7 @@ def test_mark_train_accept_and_train_again(visit, browser, open_session, write_p
     outlined = Mark("spot"), Mark("spot", SPOT, runs_of(filled(SPOT)))
     give(session, dict.fromkeys(names[:6], "good") | dict.fromkeys(names[7:11], outlined))
     (page := visit(session)).press("t")
+    page.shows("#guide", "Open the images that it asks about")
     page.click("Proposals")
     page.until(lambda: find(browser, ".tile[title='spot6.png'] .found img[src]"))
     page.click("Accept 3", ".heading:has(h2[title='Proposed: spot'])")

@@ -57,13 +57,13 @@ def test_groups_classes_and_undo(visit, browser, open_session, few, give):
     page = visit(session)
     page.press("g", "n", "pit", Keys.ENTER)
     page.stores(three := {"a.png": "pit", "b.png": "pit", "c.png": "dent"})
-    find(browser, ".class-row .plain")[0].click()
+    page.open_menu("dent")
     page.click("Merge into", ".ask")
     page.click("pit", ".ask")
     page.stores(dict.fromkeys(three, "pit"))
     page.press("z", holding=Keys.CONTROL)
     page.stores(three)
-    find(browser, ".class-row .plain")[1].click()
+    page.open_menu("pit")
     page.click("Rename", ".ask")
     page.press("pore", Keys.ENTER)
     page.stores({"a.png": "pore", "b.png": "pore", "c.png": "dent"})
@@ -170,7 +170,7 @@ def test_the_model_is_saved_with_a_threshold_that_was_still_on_its_way(visit, br
 
 def test_the_model_follows_a_renamed_class_but_not_another_good_one(visit, browser, trained):
     (page := visit(trained)).shows("#guide", "The model is up to date")
-    find(browser, ".class-row .plain")[1].click()
+    page.open_menu("spot")
     page.click("Rename", ".ask")
     page.press("pore", Keys.ENTER)
     page.click("Train", "#steps")
@@ -181,7 +181,7 @@ def test_the_model_follows_a_renamed_class_but_not_another_good_one(visit, brows
     page.press("zz", holding=Keys.CONTROL)
     page.until(lambda: "spot" in trained.labels.setup.classes)
     page.saved()
-    find(browser, ".class-row .plain")[1].click()
+    page.open_menu("spot")
     page.click("These are the good parts", ".ask")
     page.shows("#guide", "The class of good parts has changed")
 
