@@ -67,7 +67,7 @@ def export_model(
         if not worst <= TOLERANCE:
             raise OutputError(
                 f"{path}: not written, since ONNX Runtime's result at {width} x {height} differs from "
-                "pyrapool's. Install the versions in constraints.txt, and export again."
+                "pyrapool's. Upgrade onnxruntime and onnxscript, or use `pyrapool serve`."
             )
 
     del graph.graph.output[-1]
