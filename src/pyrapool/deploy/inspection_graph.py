@@ -15,6 +15,7 @@ from pyrapool.features.tiling import Plan, Tiling
 from pyrapool.features.tokens import TileTokens
 from pyrapool.methods.pretrained.inspection.geometry import box_mean, placed
 from pyrapool.methods.pretrained.inspection.inspector import KEPT
+from pyrapool.methods.pretrained.inspection.pose import FOUND_READINGS
 from pyrapool.methods.pretrained.inspection.product import (
     BLANK,
     Compared,
@@ -76,7 +77,7 @@ class _Reader:
             image = image.like(
                 graph.op("Transpose", graph.op("Squeeze", graph.resize(reduced, shape), [0]), perm=[1, 2, 0])
             )
-        unread = graph.fixed(torch.full((6,), torch.nan))
+        unread = graph.fixed(torch.full((FOUND_READINGS,), torch.nan))
         return self._part(None, image, region, where, crop, where[0], unread, graph.fixed(torch.tensor(0)))
 
     def parts(self) -> list[Value]:

@@ -67,6 +67,16 @@ def test_a_wrong_part_fails_and_says_why(wrong, reasons, plate_inspector, belt):
     assert prediction.reason in reasons
 
 
+def test_a_lost_piece_is_not_called_a_wrong_size_and_has_a_place(plate_inspector, belt):
+    frame = belt((150, 130, 0))
+    frame[100:160, 148:160] = belt()[100:160, 148:160]
+    (prediction,) = plate_inspector.detect([frame])
+    assert prediction.verdict == "fail"
+    assert prediction.reason in {"defect", "missing"}
+    assert abs(centre(prediction.findings[0])[0] - 154) < 10
+    assert prediction.findings[0].box[0] > 115
+
+
 def test_a_finding_lies_on_the_flaw_of_a_turned_part(plate_inspector, belt):
     (prediction,) = plate_inspector.detect([belt((200, 100, 90, {"spot": True}))])
     assert np.abs(centre(prediction.findings[0]) - (200, 88)).max() <= 8

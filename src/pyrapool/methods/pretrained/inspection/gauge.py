@@ -49,6 +49,7 @@ HANDICAPS, SPREADS, TOLERANCES = (
 )
 IS_LIMIT, TWO_SIDED = ~np.isnan(TOLERANCES), np.array([each.two_sided for each in READINGS.values()])
 CODES = torch.tensor([REASONS.index(each.reason) for each in READINGS.values()])
+IS_SIZE = REASONS.index("size") == CODES
 # Of the limits that a part breaks, the highest here names the reason: a small part shows more of the belt,
 # and so has another colour too. Any broken limit goes before the scores, which it will have raised.
 PRECEDENCE = torch.tensor(

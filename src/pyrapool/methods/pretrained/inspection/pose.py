@@ -20,6 +20,7 @@ DARK = 0.03
 NO_PART, ANOTHER_PART = 0.2, 0.5
 # A part is measured within its outline enlarged by this, so that one which is too large is not cut to size.
 OVERSIZE = 1.1
+FOUND_READINGS = 7
 
 
 def pixel_features(thumbnail: Tensor) -> Tensor:
@@ -113,8 +114,10 @@ class Found(NamedTuple):
 
     Attributes:
         pose: 3, in pixels of the frame.
-        readings: 6: the foreground that is left beside it, as a share of a part's; its x and y from the
-            frame's centre, in part sizes; its angle; and the logarithms of its size and its elongation.
+        readings: `FOUND_READINGS`: the foreground that is left beside it, as a share of a part's; its x and y
+            from the frame's centre, in part sizes; its angle; the logarithms of its size and its elongation;
+            and how much better the template fits stretched to those than only shifted. A lost piece
+            changes the size too, but then that last number is negative.
         rest: the scene without it.
         has_more: whether that holds another part.
     """
@@ -130,7 +133,7 @@ class Found(NamedTuple):
         What is left is clutter only after the last part, and one of several parts has no position to keep.
         """
         several = is_later | goes_on
-        unread = torch.stack([goes_on, several, several, *[several & ~several] * 3])
+        unread = torch.stack([goes_on, several, several, *[several & ~several] * 4])
         return torch.where(unread, torch.nan, self.readings)
 
 
@@ -146,6 +149,9 @@ class PartFinder(nn.Module):
     """
 
     inside: Tensor
+    centred: Tensor
+    whitening: Tensor
+    expected: Tensor
 
     def __init__(
         self,
@@ -160,6 +166,11 @@ class PartFinder(nn.Module):
         self.factor, self.belt, self.level, self.template = factor, belt, level, template
         self.outline, self.contact, self.area = outline, contact, float(template.mean[0].sum())
         self.register_buffer("inside", torch.tensor(outline).float()[None])
+        foreground = torch.tensor(template.mean[:1])
+        centre, root = self._moments(foreground, functional.pad(sides(foreground) / 2, (0, 1)))
+        self.register_buffer("centred", template.points - centre)
+        self.register_buffer("whitening", root.inverse())
+        self.register_buffer("expected", foreground[0, ::2, ::2].flatten())
 
     def scene(self, thumbnail: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the scene of a scaled 3 x h x w thumbnail, and the code of any obstacle to a verdict."""
@@ -169,24 +180,45 @@ class PartFinder(nn.Module):
 
     def forward(self, scene: Tensor, zones: Zones | None) -> Found:
         """Finds the part that matches best. What lies in one of its ignored `zones` is not left over."""
-        pose, points = self.template(scene), OVERSIZE * lattice(*self.outline.shape)
-        weights = sampled(scene[:1], placed(pose[None], points)).flatten() * self.inside.flatten() + 1e-6
-        centred = points - weights @ points / weights.sum()
-        (xx, xy), (_, yy) = (centred.T * weights) @ centred / weights.sum()
-        # The covariance's eigenvalues, which do not depend on the angle.
-        middle, gap = (xx + yy) / 2, ((xx - yy).square() / 4 + xy.square()).sqrt()
-        long, short = (middle + gap + 1e-3).log() / 2, (middle - gap + 1e-3).log() / 2
+        pose = self.template(scene)
+        centre, root = self._moments(scene[:1], pose)
+        # The eigenvalues of `root`, which do not depend on the angle.
+        middle, gap = (
+            (root[0, 0] + root[1, 1]) / 2,
+            ((root[0, 0] - root[1, 1]).square() / 4 + root[0, 1].square()).sqrt(),
+        )
+        long, short = (middle + gap).log(), (middle - gap).log()
+        fits = torch.stack(
+            [self.template.points, centre + self.centred, centre + self.centred @ self.whitening @ root]
+        )
+        errors = (
+            sampled(scene[:1], placed(pose[None], fits.flatten(0, 1))).view(3, -1) - self.expected
+        ).square()
+        plain, shifted, stretched = errors.sum(1)
         everywhere = self.factor * upright(pose, lattice(*scene.shape[1:]) + sides(scene) / 2)
         taken = self.covers(everywhere) | zones.hides(everywhere) if zones else self.covers(everywhere)
         rest = scene * ~taken.view_as(scene[0])
         left, (x, y) = _solid(rest).sum() / self.area, (pose[:2] - sides(scene) / 2) / self.area**0.5
-        readings = torch.stack([left, x, y, pose[2], (long + short) / 2, long - short])
+        readings = torch.stack(
+            [left, x, y, pose[2], (long + short) / 2, long - short, plain.minimum(shifted) - stretched]
+        )
         in_frame = pose * torch.tensor([self.factor, self.factor, 1])
         return Found(in_frame, readings, rest, left > ANOTHER_PART)
 
     def covers(self, points: Tensor) -> Tensor:
         """Marks those of N x 2 upright points, in pixels of the frame, that lie within the outline."""
         return sampled(self.inside, (points / self.factor + sides(self.inside) / 2)[None])[0, 0] > 0.5
+
+    def _moments(self, foreground: Tensor, pose: Tensor) -> tuple[Tensor, Tensor]:
+        """The upright centroid of the 1 x h x w `foreground` at `pose`, and its covariance's square root."""
+        points = OVERSIZE * lattice(*self.outline.shape)
+        weights = sampled(foreground, placed(pose[None], points)).flatten() * self.inside.flatten() + 1e-6
+        centre, identity = weights @ points / weights.sum(), torch.tensor([[1.0, 0], [0, 1]])
+        covariance = ((points - centre).T * weights) @ (points - centre) / weights.sum() + 1e-3 * identity
+        # For a 2 x 2 matrix A with s = sqrt(det A), sqrt(A) = (A + s I) / sqrt(trace A + 2 s).
+        (xx, xy), (_, yy) = covariance
+        s = (xx * yy - xy.square()).clamp(min=1e-6).sqrt()
+        return centre, (covariance + s * identity) / (xx + yy + 2 * s).sqrt()
 
 
 def _solid(scene: Tensor) -> Tensor:

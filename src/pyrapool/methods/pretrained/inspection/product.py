@@ -15,7 +15,7 @@ from torch.nn import functional
 from pyrapool.core.sample import Region
 from pyrapool.core.threads import Mapper
 from pyrapool.features.tokens import TileTokens
-from pyrapool.methods.pretrained.inspection.gauge import CODES, PRECEDENCE, Gauge
+from pyrapool.methods.pretrained.inspection.gauge import CODES, IS_SIZE, PRECEDENCE, Gauge
 from pyrapool.methods.pretrained.inspection.geometry import lattice, sampled, sides, splatted, upright
 from pyrapool.methods.pretrained.inspection.registration import Placement, Registration
 from pyrapool.methods.pretrained.inspection.screen import CELL, Screen
@@ -72,6 +72,7 @@ class Measured(NamedTuple):
         cause: 1, the code of the reason that goes with it.
         nearest: 1, the number of the nearest reference.
         absent: the places at which that has what the part lacks.
+        overall: how wrong its size, position or colour is, which has no place but the whole part.
     """
 
     readings: Tensor
@@ -79,6 +80,7 @@ class Measured(NamedTuple):
     cause: Tensor
     nearest: Tensor
     absent: Tensor
+    overall: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +152,7 @@ class Product:
         found: Tensor,
         left_out: Sequence[int] = (),
     ) -> Measured:
-        """Joins the views, the screen's two readings and the six of `Found`. NaN stands for one not taken."""
+        """Joins the views, the screen's two readings and those of `Found`. NaN stands for one not taken."""
         first, unread = WorstTokens(state.values, state.rows), torch.full((1,), torch.nan)
         missing, nearest, absent = unread, torch.zeros(1).long(), torch.zeros(1, 2)
         if self.references is not None:
@@ -161,11 +163,13 @@ class Product:
             unread if second is None else self.views[1].score(second),
             missing,
         ]
-        readings = torch.cat([*scores, screened, found, state.colour[:3] / state.colour[3]])
+        readings = torch.cat([*scores, screened, found[:-1], state.colour[:3] / state.colour[3]])
         gauged = self.gauge(readings)
-        strongest = (gauged + 1e4 * PRECEDENCE * (gauged > 0)).argmax()[None]
+        # A size that is off for a lost piece fails the part, but does not say what is wrong with it.
+        telling = torch.where(IS_SIZE & (found[-1] < 0), BLANK, gauged)
+        strongest = (telling + 1e4 * PRECEDENCE * (telling > 0)).argmax()[None]
         cause = torch.where(strongest == 0, self.views[0].cause(first), CODES[strongest])
-        return Measured(readings, gauged.max()[None], cause, nearest, absent)
+        return Measured(readings, gauged.max()[None], cause, nearest, absent, telling[-8:].max())
 
     def map_cell(self) -> int | None:
         """Returns the side of the anomaly map's cells in pixels; `None` for the first view's grid."""
@@ -223,8 +227,7 @@ class Product:
         values = spread(splatted(self.gauge.of(0, first), absent, gauged[2].expand(len(absent))))
         if len(second) == 1:
             values = values.maximum(spread(self.gauge.of(1, second[0])))
-        # A wrong size, position or colour has no place but the whole part.
-        values = values.maximum(gauged[-8:].max())
+        values = values.maximum(measured.overall)
         layer = layer.maximum(torch.where(self.registration.covers(points), values, BLANK).view_as(layer))
         return splatted(layer, second[1] / size, self.gauge.of(1, second[0])) if len(second) == 2 else layer
 

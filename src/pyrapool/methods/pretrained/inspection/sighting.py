@@ -10,6 +10,7 @@ from torch import Tensor
 from pyrapool.core.sample import Region
 from pyrapool.features.tokens import resampled
 from pyrapool.methods.pretrained.inspection.geometry import box_mean
+from pyrapool.methods.pretrained.inspection.pose import FOUND_READINGS
 from pyrapool.methods.pretrained.inspection.registration import Placement, Registration, surface_placement
 
 # More parts than this in one frame are clutter.
@@ -23,7 +24,7 @@ class Sight(NamedTuple):
         pixels, region: the upright image, and what is inspected of it.
         placement: where that lies in the region that was searched.
         crop, crop_pose: the H x W x channels pixels round it at full resolution, and its pose in them.
-        readings: the six of `Found`; NaN for a surface.
+        readings: those of `Found`; NaN for a surface.
         obstacle: the code of the reason for which the image cannot be judged, or 0.
     """
 
@@ -78,7 +79,7 @@ def _surface(registration: Registration, image: np.ndarray, region: Region) -> S
         image = resampled(reduced, registration.upright_shape(extent).tolist())[0].permute(1, 2, 0).numpy()
         region = Region(0, 0, *image.shape[1::-1])
     placement = surface_placement(torch.tensor(region), extent)
-    return Sight(image, region, placement, crop, placement.pose, torch.full((6,), torch.nan))
+    return Sight(image, region, placement, crop, placement.pose, torch.full((FOUND_READINGS,), torch.nan))
 
 
 def _at_least(image: np.ndarray, side: int) -> Tensor:
