@@ -44,6 +44,8 @@ def splits(task: Path) -> list[tuple[Dataset, Dataset]]:
     tables = sorted(task.glob("train-*.csv"))
     if not tables:
         raise SystemExit(f"{task} holds no train-K.csv. Give the folder of tasks with --suite.")
+    # The method was tuned inside the tiles' first training table, which holds their other two test tables.
+    tables = tables[:1] if task.name == "magnetic-tile" else tables
     return [(read(table), read(table.with_name(table.name.replace("train", "test")))) for table in tables]
 
 

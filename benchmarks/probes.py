@@ -28,7 +28,7 @@ Probe: TypeAlias = Callable[[], Fingerprint]
 # Numbers agree if they differ by less than this share of the largest in their list.
 TOLERANCE = 0.005
 # The probe caps the settings that only decide how much work is done.
-CAPS = {"words": 16, "epochs": 3, "tokens": 36}
+CAPS = {"words": 16, "epochs": 3, "tokens": 36, "fine_tune_steps": 2}
 
 
 def agree(first: Fingerprint, second: Fingerprint) -> bool:

@@ -1,0 +1,39 @@
+"""What fine-tuning gains and costs, on the first split of each task. An interrupted run resumes.
+
+python -m benchmarks.fine_tuning [--tasks tracks x-sdd]
+"""
+
+from benchmarks.harness import SCRATCH, Store, parser, print_table, score_task, settings_key, summary
+from benchmarks.tracks import write_task
+
+OPTIONS = {False: "`--no-fine-tune`", None: "default", True: "`--fine-tune`"}
+# The default, beside the other choice than the one that it makes.
+ROWS = {
+    "tracks": (False, None),
+    "x-sdd": (None, True),
+    "kth-tips": (None, True),
+    "magnetic-tile": (None,),
+    "neu-boxes": (None,),
+}
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--tasks", nargs="+", default=ROWS, choices=ROWS)
+    arguments = options.parse_args()
+    store, rows = Store("accuracy", arguments.results), []
+    for name in arguments.tasks:
+        task = write_task(SCRATCH / name) if name == "tracks" else arguments.suite / name
+        for choice in ROWS[name]:
+            (result,) = score_task(store, task, settings_key("pretrained", fine_tune=choice), 1)
+            is_tuned = "gain of the fine-tuned backbone" in result["learned"]
+            figures = f"{result['estimate']:.1f}", f"{result['calibration_error']:.3f}", result["cpu_seconds"]
+            rows.append(
+                [f"`{name}`", OPTIONS[choice], "yes" if is_tuned else "no", summary([result]), *figures]
+            )
+    headings = ["task", "", "fine-tuned", "test score", "its estimate", "calibration error", "CPU seconds"]
+    print_table(headings, rows)
+
+
+if __name__ == "__main__":
+    main()
