@@ -6,16 +6,18 @@ from pydantic import Field
 
 from pyrapool.core.settings import Listed, OrNone, Settings
 
+# The pooled vectors. The middle depths are all taps but the last. In the last, a token weighs more the more
+# it resembles the class token, which lifts an object from its background.
 Kernel = Literal[
-    "class",
+    "class",  # The last class token.
     "middle_mean",
     "last_mean",
-    "middle_moments",
+    "middle_moments",  # The square root of the covariance of the tokens' first principal components.
     "last_moments",
-    "rarest",
-    "pyramid",
+    "rarest",  # The mean of the tokens that differ most from their tile.
+    "pyramid",  # The mean of each cell of a grid. No other says where things are.
     "brightness",
-    "surroundings",
+    "surroundings",  # A region's mean token, with its context.
     "size",
 ]
 # Prior kernel weights; MKL shrinks toward them.
@@ -104,6 +106,7 @@ class PretrainedSettings(Settings):
     )
 
 
+# `fast` saves tokens rather than blocks: small flaws showed far worse at any tap before the eighth.
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "tokens": 64,
