@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from pyrapool import Classifier, Region, load
+from pyrapool import Classifier, Region, Sample, load
 from pyrapool.core.cancellation import Cancelled
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.run import Progress, Run
@@ -114,13 +114,18 @@ def test_an_update_keeps_the_branch_and_holds_out_only_what_it_never_saw(data, t
     assert list(updated.predict(stripes(2, seed=2, classes=("down",))[0])) == ["down"] * 2
 
 
-def test_it_learns_several_labels_an_image(quick, flawed):
-    images, labels, _ = flawed(12, 20, 20)
+def test_it_learns_several_labels_an_image_and_shows_where_it_finds_them(quick, flawed):
+    images, labels, places = flawed(12, 24, 48)
     labels = [["flaw"] * (label == "flaw") for label in labels]
     model = Classifier(**quick).fit(images, labels).model_
     shown = model.ledger.signs[model.predictor.exemplars.rows, 0] > 0
     logits = model.predictor.tuned.held_out[:, 0]
     assert logits[shown].min() > 0 > logits[~shown].max()
+
+    for image, place in zip(images[::2], places[::2], strict=True):
+        own = next(iter(model.predictor.explain(Sample(image), Run(threads=1))[1](np.ones(1, np.float32))))
+        assert len(own.values) == 25
+        assert np.abs(own.positions[own.values.argmax()] - place).max() < 10
 
 
 def test_by_default_it_needs_room_and_is_dropped_without_a_gain(quick, data, flawed):

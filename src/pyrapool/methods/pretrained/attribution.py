@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,9 +10,10 @@ from pyrapool.core.predictor import Contributions
 from pyrapool.core.sample import Region
 from pyrapool.features.tiling import Plan
 from pyrapool.features.tokens import TileTokens
-from pyrapool.methods.pretrained.head import ClassHead
+from pyrapool.methods.pretrained.multiple_instance import MultipleInstanceClassifier
 from pyrapool.methods.pretrained.network import PretrainedNetwork
 from pyrapool.methods.pretrained.pooling import PoolingState, token_numbers
+from pyrapool.methods.pretrained.tuned_branch import TunedBranch
 from pyrapool.nn.devices import one_torch_thread
 
 
@@ -38,9 +40,9 @@ def attribute(
         gradients = PoolingState(*torch.autograd.grad(score @ contrast, leaves, materialize_grads=True))
     filled, by_number = pooling.filled(state), torch.zeros(int(plan.tokens.prod()))
     by_number.index_add_(0, state.numbers.long(), (gradients.candidates * state.candidates).sum(1))
-    by_number.index_add_(
-        0, state.numbers.long()[filled], _instance_shares(head, state.candidates[filled], contrast)
-    )
+    if head.instances is not None:
+        shares = _instance_shares(head.instances, state.candidates[filled], head.mix.instance_gain * contrast)
+        by_number.index_add_(0, state.numbers.long()[filled], shares)
     mean = state.sums[:-1].sum(0) / state.counts[:-1].sum()
 
     for tile in tiles:
@@ -58,13 +60,20 @@ def attribute(
         yield Contributions(places.positions[places.owned].numpy(), values[places.owned].numpy())
 
 
-def _instance_shares(head: ClassHead, candidates: Tensor, contrast: Tensor) -> Tensor:
+def attribute_tuned(branch: TunedBranch, tokens: Tensor, region: Region, contrast: Tensor) -> Contributions:
+    """Returns what each of the fine-tuned branch's 1 x (1 + side²) x C `tokens` adds to the same scores."""
+    network, weights = branch.network, branch.blend.tuned_gain * contrast * torch.tensor(branch.blend.known)
+    with one_torch_thread():
+        values = _instance_shares(network.instances, network.whitening(tokens[0, 1:])[0], weights)
+    shares = (np.indices((network.side, network.side))[::-1].reshape(2, -1).T + 0.5) / network.side
+    positions = shares * (region.width, region.height) + region[:2]
+    return Contributions(positions.astype(np.float32), values.numpy(), "fine-tuned")
+
+
+def _instance_shares(instances: MultipleInstanceClassifier, candidates: Tensor, contrast: Tensor) -> Tensor:
     """Each class map's excess over a typical token, shared among the candidates by their pooling weight."""
-    shares = torch.zeros(len(candidates))
-    if head.instances is None:
-        return shares
-    responses = head.instances.maps(candidates).T
-    strongest, places = responses.topk(head.instances.top_k)
+    responses = instances.maps(candidates).T
+    strongest, places = responses.topk(instances.top_k)
     excess = strongest - responses.median(dim=1, keepdim=True).values
-    weighted = head.mix.instance_gain * contrast[:, None] * strongest.softmax(1) * excess
-    return shares.index_add_(0, places.flatten(), weighted.flatten())
+    weighted = contrast[:, None] * strongest.softmax(1) * excess
+    return torch.zeros(len(candidates)).index_add_(0, places.flatten(), weighted.flatten())

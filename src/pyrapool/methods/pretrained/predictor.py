@@ -13,7 +13,7 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Region, Sample
 from pyrapool.data import load_sample
 from pyrapool.features.tokens import TokenEncoder
-from pyrapool.methods.pretrained.attribution import attribute
+from pyrapool.methods.pretrained.attribution import attribute, attribute_tuned
 from pyrapool.methods.pretrained.detection.locator import Located, Locator
 from pyrapool.methods.pretrained.extraction import upright_sample
 from pyrapool.methods.pretrained.familiarity import ForeignScore
@@ -130,9 +130,16 @@ class Pretrained(Predictor):
         plan = self.encoder.plan(pixels, within)
         replay = cache(lambda: Replay(lambda: self.encoder.tiles(pixels, plan, run)))
 
+        def upright(contrast: torch.Tensor) -> Iterator[Contributions]:
+            if self.tuned is not None:
+                tokens = self.tuned.network.tokens(self.tuned_encoder, pixels, within, run)
+                yield attribute_tuned(self.tuned, tokens, within, contrast)
+                blend = self.tuned.blend
+                contrast = contrast * torch.where(torch.tensor(blend.known), blend.frozen_gain, 1.0)
+            yield from attribute(self.network, pooled.state.pooling, replay(), plan, within, contrast)
+
         def attributed(contrast: np.ndarray) -> Iterator[Contributions]:
-            state = pooled.state.pooling
-            for each in attribute(self.network, state, replay(), plan, within, torch.from_numpy(contrast)):
+            for each in upright(torch.from_numpy(contrast)):
                 if part is not None:
                     placement = part.sight.placement
                     points = placed(placement.pose, placement.points(torch.from_numpy(each.positions)))
