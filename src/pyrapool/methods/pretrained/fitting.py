@@ -164,7 +164,10 @@ def _report_products(inspector: Inspector, run: Run) -> None:
     if len(kinds) == 1:
         return run.progress.inform(f"The good images show one product: {kinds[0]}.")
     run.progress.inform(
-        list_problems(f"The good images show {len(kinds)} products, each judged by its own:", kinds)
+        list_problems(
+            f"The good images show {len(kinds)} products, each judged by its own:",
+            (f"{number}. {kind}" for number, kind in enumerate(kinds, 1)),
+        )
     )
 
 
