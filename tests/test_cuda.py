@@ -24,8 +24,10 @@ def test_the_backbone_runs_on_the_gpu_unasked(tiny, stripes):
     assert torch.cuda.memory_stats()["allocation.all.allocated"] > before + 100
 
 
-def test_a_model_from_the_gpu_says_the_same_on_the_cpu(tiny, stripes, tmp_path):
-    trained, (images, labels) = Classifier(**tiny, device="cuda").fit(*stripes(8)), stripes(5, seed=1)
+@pytest.mark.parametrize("fine_tune", [False, True])
+def test_a_model_from_the_gpu_says_the_same_on_the_cpu(fine_tune, tiny, stripes, tmp_path):
+    settings = tiny | {"device": "cuda", "fine_tune": fine_tune}
+    trained, (images, labels) = Classifier(**settings).fit(*stripes(8)), stripes(5, seed=1)
     moved = on_the_cpu(trained, tmp_path)
     assert list(trained.predict(images)) == labels
     np.testing.assert_allclose(trained.predict_proba(images), moved.predict_proba(images), atol=0.01)

@@ -55,5 +55,7 @@ class OnRows(Classifier):
     ],
 )
 def test_scikit_learn(check, tiny):
-    estimator = OnRows(backbone=tiny["backbone"], tokens=16, views=False, supervised=False, mkl=False)
+    estimator = OnRows(
+        backbone=tiny["backbone"], tokens=16, views=False, supervised=False, mkl=False, fine_tune=False
+    )
     getattr(estimator_checks, check)("OnRows", estimator)

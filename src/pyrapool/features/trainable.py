@@ -143,11 +143,7 @@ class TrainableBackbone(nn.Module):
         prefix, heads = f"encoder.layer.{number}.", self.config["num_attention_heads"]
 
         def linear(inputs: Tensor, name: str) -> Tensor:
-            key, (weight, bias) = _key(prefix + name), self._layer(prefix + name)
-            if torch.is_autocast_enabled(device := inputs.device.type):
-                # Autocast would round the frozen weights again at every call.
-                weight.data = weight.data.to(torch.get_autocast_dtype(device))
-            outputs = functional.linear(inputs := inputs.to(weight.dtype), weight, bias.to(weight.dtype))
+            key, outputs = _key(prefix + name), functional.linear(inputs, *self._layer(prefix + name))
             if key not in self.down:
                 return outputs
             return outputs + functional.linear(functional.linear(inputs, self.down[key]), self.up[key])

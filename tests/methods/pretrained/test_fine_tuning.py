@@ -114,7 +114,8 @@ def test_an_update_keeps_the_branch_and_holds_out_only_what_it_never_saw(data, t
     assert list(updated.predict(stripes(2, seed=2, classes=("down",))[0])) == ["down"] * 2
 
 
-def test_it_learns_several_labels_an_image_and_shows_where_it_finds_them(quick, flawed):
+def test_it_learns_several_labels_an_image_and_shows_where_it_finds_them(quick, flawed, monkeypatch):
+    monkeypatch.setattr("pyrapool.features.trainable.has_fast_bfloat16", lambda: True)  # Emulated if need be.
     images, labels, places = flawed(12, 24, 48)
     labels = [["flaw"] * (label == "flaw") for label in labels]
     model = Classifier(**quick).fit(images, labels).model_

@@ -42,8 +42,9 @@ from pyrapool.validation.folds import assign_folds, fold_count
 from pyrapool.validation.out_of_fold import NO_FOLD, scorable_folds
 
 RUNS = 3
-# By default it is tried under this held-out accuracy, and with this many mistakes. Fewer could show no gain.
-ROOM_BELOW, LEAST_MISTAKES = 0.95, 4
+# By default it is tried under this held-out accuracy, given this many mistakes, and this many images of a
+# typical class. Fewer could show no gain.
+ROOM_BELOW, LEAST_MISTAKES, LEAST_IMAGES = 0.95, 4, 5
 # Nor is it tried where the square would have under this share of a typical image's pixels.
 LEAST_SHARE = 1 / 16
 # The class maps start from at least this many views.
@@ -126,7 +127,7 @@ def carried_through_update(earlier: Pretrained, kept: np.ndarray, fit: Fit, task
             f"{examples([task.samples[row] for row in wrong])}. To teach it, run `train` on all the images."
         )
     new[np.isin(task.groups, task.groups[task.seen])[task.first :]] = np.nan
-    tuned = np.vstack([earlier.tuned.held_out[np.ix_(kept, columns)], new])
+    tuned = np.vstack([earlier.tuned.held_out[kept][:, columns], new])
     return _with_branch(fit, network, tuned, known, task, task.folds)
 
 
@@ -138,6 +139,7 @@ def _leaves_room(fit: Fit, backbone: Backbone, task: Task, settings: PretrainedS
         backbone.is_dinov2
         and classes <= MAX_CLASS_MAPS
         and len(task.samples) <= MAX_EXEMPLARS
+        and np.median((task.targets.signs > 0).sum(axis=0)) >= LEAST_IMAGES
         and pixels >= LEAST_SHARE * np.median(task.sizes.prod(axis=1))
         and _mistakes(logits, task.targets.signs, (True,) * classes, task).sum() >= LEAST_MISTAKES
         and (mean_quality(task.targets, logits) or 0) < ROOM_BELOW
