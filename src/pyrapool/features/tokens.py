@@ -113,17 +113,22 @@ class TokenEncoder:
 
         They are rounded to half precision whether or not they are cached, so the cache changes no result.
         """
-        runtime = self._runtime(run)
-        key = sha256(self.backbone.digest + repr((runtime, pixels.shape)).encode())
-        key.update(pixels.contiguous().numpy().data)
 
         def compute() -> bytes:
-            tokens = run_backbone(self.backbone, runtime, pixels.expand(-1, 3, -1, -1), threads)
+            tokens = run_backbone(self.backbone, self._runtime(run), pixels.expand(-1, 3, -1, -1), threads)
             return tokens.half().numpy().tobytes()
 
-        stored = np.frombuffer(run.cache.fetch(key.hexdigest(), compute), np.float16)
+        stored = np.frombuffer(
+            run.cache.fetch(self.cache_key(pixels.contiguous().numpy(), run), compute), np.float16
+        )
         count = pixels.shape[2] * pixels.shape[3] // self.tiling.patch**2
         return torch.from_dlpack(stored).float().view(len(pixels), 1 + count, -1)
+
+    def cache_key(self, values: np.ndarray, run: Run) -> str:
+        """Returns the name under which what this backbone makes of contiguous `values` is cached."""
+        key = sha256(self.backbone.digest + repr((self._runtime(run), torch.Size(values.shape))).encode())
+        key.update(values.data)
+        return key.hexdigest()
 
     def _runtime(self, run: Run) -> Runtime:
         if self.int8:

@@ -19,12 +19,18 @@ SIDE, TOKENS = 196, 14
 def flaw_direction(encoder: TokenEncoder, run: Run) -> np.ndarray:
     """Returns C weights whose product with a token is its cosine with the mean shift that flaws cause.
 
-    It depends on the backbone alone, so the feature cache holds its tokens after the first training.
+    It depends on the backbone alone, so the feature cache holds it after the first training.
     """
     tiling = Tiling(encoder.tiling.patch, TOKENS**2, TOKENS**2)
     plain = replace(encoder, tiling=tiling, intensity=(0.0, 1.0))
-    shift = np.mean(list(run.spread(_shift, plain, range(PAIRS), "Drawing flaws")), axis=0)
-    return (shift / np.linalg.norm(shift) / len(shift) ** 0.5).astype(np.float32)
+
+    def compute() -> bytes:
+        shift = np.mean(list(run.spread(_shift, plain, range(PAIRS), "Drawing flaws")), axis=0)
+        return (shift / np.linalg.norm(shift) / len(shift) ** 0.5).astype(np.float32).tobytes()
+
+    # One drawn flaw stands for them all, so that the key changes with the way in which they are drawn.
+    key = plain.cache_key(np.append(_pair(0)[1], PAIRS), run)
+    return np.frombuffer(run.cache.fetch(key, compute), np.float32).copy()
 
 
 def _shift(encoder: TokenEncoder, number: int, run: Run) -> np.ndarray:
@@ -34,10 +40,14 @@ def _shift(encoder: TokenEncoder, number: int, run: Run) -> np.ndarray:
         image = image.astype(np.float32)
         return next(encoder.tiles(image, encoder.plan(image, Region(0, 0, SIDE, SIDE)), run)).tokens
 
-    random = np.random.default_rng(number)
-    clean = _surface(random)
-    shifts = (tokens(_flawed(random, clean)) - tokens(clean)).numpy()
+    clean, flawed = _pair(number)
+    shifts = (tokens(flawed) - tokens(clean)).numpy()
     return shifts[np.argsort(np.square(shifts).sum(axis=1))[-3:]].mean(axis=0)
+
+
+def _pair(number: int) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.default_rng(number)
+    return (clean := _surface(random)), _flawed(random, clean)
 
 
 def _surface(random: np.random.Generator) -> np.ndarray:
