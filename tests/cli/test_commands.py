@@ -149,6 +149,7 @@ def test_methods_lists_settings_and_presets(pyrapool):
     assert all(text in out for text in ("cell_classifier", "voc2007", "grids=1x1,2x2,3x1"))
 
 
+@pytest.mark.slow
 def test_the_demo_goes_on_offline_and_its_next_commands_run(pyrapool, tmp_path, monkeypatch, offline):
     monkeypatch.chdir(tmp_path)
     status, out, _ = pyrapool("demo", "-o", "my demo")

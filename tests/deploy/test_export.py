@@ -24,7 +24,7 @@ def images_of_many_sizes(stripes):
     yield image * np.float32(50), Region(2, 2, 22, 24)
 
 
-@pytest.mark.parametrize("method", ["pretrained", "mspyrpool"])
+@pytest.mark.parametrize("method", ["pretrained", pytest.param("mspyrpool", marks=pytest.mark.slow)])
 def test_onnx_runtime_alone_gives_the_same_answers(method, tiny, stripes, tmp_path, example):
     images, labels = stripes(6)
     samples = [Sample(image, Region(2, 2, 22, 24)) for image in images]

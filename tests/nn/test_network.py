@@ -116,6 +116,7 @@ def test_taps_refuse_unknown_and_repeated_layers():
         MultiScaleTaps(nn.Sequential(shared, shared), {"0": PyramidPooling()})(torch.zeros(1, 1, 4, 4))
 
 
+@pytest.mark.slow
 def test_the_example_learns(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "own_backbone.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) >= 0.9

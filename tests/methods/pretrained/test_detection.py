@@ -93,7 +93,8 @@ def test_a_saved_detector_finds_the_same_and_refuses_an_update(masks, tmp_path):
         copy.update(*data)
 
 
-@pytest.mark.parametrize("kind", [pytest.param("boxes", marks=pytest.mark.slow), "masks"])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["boxes", "masks"])
 def test_the_last_step_on_the_exported_maps_gives_the_same_objects(kind, request, tmp_path):
     model, run = request.getfixturevalue(kind).model_, Run(threads=1)
     export_model(model, tmp_path / "model.onnx", run, verdict=False, region=True)
