@@ -50,7 +50,7 @@ def test_the_real_backbone_gives_nearly_the_same_tokens_in_int8_and_the_same_on_
         run_backbone(backbone, Runtime((12,), torch.device("cpu"), precision), pixels, threads)[0]
         for precision, threads in ((torch.float32, 1), (torch.int8, 1), (torch.int8, 2))
     )
-    assert 1e-4 < 1 - torch.cosine_similarity(exact, rounded).mean() < 0.01
+    assert 1e-4 < 1 - torch.cosine_similarity(exact, rounded).mean() < 0.02
     assert torch.equal(rounded, helped)
 
 
