@@ -1,6 +1,6 @@
 """Pass or fail, from good parts alone and with some defects. An interrupted run resumes.
 
-python -m benchmarks.inspection verdicts unseen defects shifts flaw fast
+python -m benchmarks.inspection verdicts unseen defects shifts flaw
 
 The peers run in the Python that the variable ANOMALIB_PYTHON names; see benchmarks/anomalib_peers.py.
 """
@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import anomalib_peers, flaw
 from benchmarks.harness import SCRATCH, Row, Store, print_table, run_parts, splits
-from benchmarks.probes import Fingerprint, of_inspector, of_preset, of_source
+from benchmarks.probes import of_inspector, of_source
 from benchmarks.store import mark
 from pyrapool import Classifier, Sample
 from pyrapool.cli.terminal import terminal_run
@@ -39,15 +39,13 @@ def caching_run() -> Run:
     return replace(terminal_run(), cache=FeatureCache())
 
 
-def fit(samples: Sequence[Sample], good: str = GOOD, preset: str | None = None) -> Model:
-    return Classifier(good=good, preset=preset, progress=terminal_run().progress).fit(samples).model_
+def fit(samples: Sequence[Sample], good: str = GOOD) -> Model:
+    return Classifier(good=good, progress=terminal_run().progress).fit(samples).model_
 
 
-def inspect(
-    train: Sequence[Sample], test: Sequence[Sample], good: str = GOOD, preset: str | None = None
-) -> Row:
-    """Trains with the defaults or a preset, and tests."""
-    return inspect_with(fit(train, good, preset), test)
+def inspect(train: Sequence[Sample], test: Sequence[Sample], good: str = GOOD) -> Row:
+    """Trains with the defaults, and tests."""
+    return inspect_with(fit(train, good), test)
 
 
 def inspect_with(model: Model, test: Sequence[Sample]) -> Row:
@@ -79,8 +77,10 @@ def inspect_with(model: Model, test: Sequence[Sample]) -> Row:
     }
 
 
-def results_of(task: Path, store: Store, only: Sequence[str] | None = None) -> list[Row]:
-    """Each split's result, from all its training rows or from those of `only` some classes.
+def results_of(
+    task: Path, store: Store, only: Sequence[str] | None = None, count: int | None = None
+) -> list[Row]:
+    """The first `count` splits' results, from all training rows or from those of `only` some classes.
 
     Where one class is left out, only it and the good class are tested.
     """
@@ -98,7 +98,7 @@ def results_of(task: Path, store: Store, only: Sequence[str] | None = None) -> l
             ),
             of_inspector,
         )
-        for k, (train, test) in enumerate(splits(task))
+        for k, (train, test) in enumerate(splits(task)[:count])
     ]
 
 
@@ -168,10 +168,10 @@ def verdicts(suite: Path, store: Store) -> None:
 
 def unseen(suite: Path, store: Store) -> None:
     task, rows = suite / "mixed-tiles", []
-    everything, alone = results_of(task, store), results_of(task, store, [GOOD])
+    everything, alone = results_of(task, store, count=1), results_of(task, store, [GOOD], 1)
     classes = sorted(everything[0]["images"])
     for kind in (name for name in classes if name != GOOD):
-        without = results_of(task, store, [name for name in classes if name != kind])
+        without = results_of(task, store, [name for name in classes if name != kind], 1)
         cells = [f"{share(results, [kind]):.0%}" + mark(*results) for results in (alone, without, everything)]
         rows.append([kind, alone[0]["images"][kind], *cells, f"{share(without, [GOOD]):.1%}"])
     headings = [
@@ -250,12 +250,12 @@ def shifts(suite: Path, store: Store) -> None:
     print_table(["after shift", *map(str, range(SHIFTS + 1)), "updates refused"], rows)
 
 
-def inspect_flaws(preset: str | None = None) -> Row:
+def inspect_flaws() -> Row:
     train, test = (
         flaw.generate(SCRATCH / "flaw" / part, seed, 20) for seed, part in enumerate(("train", "test"))
     )
     good = [sample for sample in train.samples if sample.labels == ("sound",)]
-    return inspect(good, test.samples, "sound", preset)
+    return inspect(good, test.samples, "sound")
 
 
 def small_flaw(_: Path, store: Store) -> None:
@@ -267,30 +267,6 @@ def small_flaw(_: Path, store: Store) -> None:
     )
 
 
-def fast_results(suite: Path, task: str, store: Store) -> list[Row]:
-    """Each split's result under the preset `fast`."""
-
-    def probe() -> Fingerprint:
-        return of_inspector() | of_preset("fast")
-
-    if task == "flaw":
-        return [store.get({"task": task, "preset": "fast"}, partial(inspect_flaws, "fast"), probe)]
-    return [
-        store.get(
-            {"task": task, "split": k, "preset": "fast"},
-            partial(inspect, train.samples, test.samples, preset="fast"),
-            probe,
-        )
-        for k, (train, test) in enumerate(splits(suite / task))
-    ]
-
-
-def fast(suite: Path, store: Store) -> None:
-    rows = [[f"`{task}`", *verdict_cells(fast_results(suite, task, store))] for task in TASKS]
-    rows.append(["the small flaw", *verdict_cells(fast_results(suite, "flaw", store), "sound")])
-    print_table(["task", "AUROC", "false rejects", "missed defects"], rows)
-
-
 if __name__ == "__main__":
     parts = {
         "peers": peers,
@@ -298,7 +274,6 @@ if __name__ == "__main__":
         "unseen": unseen,
         "defects": defects,
         "flaw": small_flaw,
-        "fast": fast,
         "shifts": shifts,
     }
     run_parts(__doc__, "inspection", parts)

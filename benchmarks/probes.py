@@ -83,10 +83,10 @@ def of_preset(preset: str) -> Fingerprint:
 def of_inspector() -> Fingerprint:
     """Fingerprints the default method's defect scores and novelty, with one class taken as good."""
     with _isolated():
-        classifier = Classifier(device="cpu", good="0 degrees", tokens=CAPS["tokens"])
+        classifier = Classifier(device="cpu", good="0 degrees", tokens=CAPS["tokens"], fine_tune=False)
         predictions = classifier.fit(*probe_images(6, seed=0)).classify(probe_images(1, seed=1)[0])
     values = {name: [getattr(each, name) for each in predictions] for name in ("defect_score", "novelty")}
-    return of_method() | {name: [float(f"{value:.5g}") for value in each] for name, each in values.items()}
+    return {name: [float(f"{value:.5g}") for value in each] for name, each in values.items()}
 
 
 def of_source(*objects: Any) -> Fingerprint:
