@@ -16,7 +16,8 @@ from pyrapool.core.run import Progress, Run
 from pyrapool.deploy.gate import Limits
 from pyrapool.deploy.live_model import LiveModel
 from pyrapool.deploy.service import make_app
-from pyrapool.report.assessment import evaluate
+from pyrapool.inference.attribution import Explainer
+from pyrapool.report.assessment import cross_validation, evaluate
 from pyrapool.report.images import embed_images
 from pyrapool.report.page import write_report
 
@@ -139,6 +140,16 @@ def test_a_blank_map_says_so(inspector, flawed):
     assert "No anomaly shows" in {drawn[row]["maps"][0][0] for row in (1, 3, 5)}
 
 
+def test_a_false_reject_has_the_map_that_it_had_while_held_out(tiny, flawed):
+    images = flawed(26, 40, 48)[0][1::2]
+    samples = labelled(images, ["good"] * 13)
+    fitted = Classifier(views=False, **tiny).fit(samples)
+    assessment = cross_validation(fitted.model_, samples, fitted.held_out_)
+    row = assessment.false_rejects()[-1]  # The first may have been set aside, and so is in no bank.
+    assert embed_images(assessment, [row], Run())[row]["maps"][0][0] == "Anomaly map"
+    assert Explainer(fitted.model_, samples[row], Run()).anomaly_map().is_blank
+
+
 def test_a_shrunk_image_has_its_flaw_at_full_resolution(inspector, flawed, monkeypatch):
     monkeypatch.setattr("pyrapool.report.images.MAX_SIDE", 100)
     monkeypatch.setattr("pyrapool.report.images.DETAIL_SIDE", 32)
@@ -178,6 +189,7 @@ def test_the_drop_page(browser, background, inspector, flawed, tmp_path):
         assert texts(browser, ".card h2") == ["pass", "fail", "review", "review"]
         assert ("flaw, " in failed, "Defect score -" in passed, "parts/4.png" in cut) == (True, True, True)
         assert ("resembles none" in black, "confidence" in black) == (True, False)
+        assert "Defect score" not in black
 
         find(browser, "#file")[0].send_keys(f"{folder / '1.png'}\n{folder / '2.png'}")
         wait_for("#summary", "2 files: 1 fail, 1 pass")

@@ -125,6 +125,10 @@ class Predictor(ABC):
         """Returns the anomaly alone, under a memory bank without the training rows `left_out`."""
         raise NotImplementedError
 
+    def held_out_map(self, sample: Sample, run: Run, left_out: Sequence[int]) -> np.ndarray:
+        """Returns the `anomaly_map` of `Output`, under a memory bank without the training rows `left_out`."""
+        raise NotImplementedError
+
     def remembered_scores(self, wanted: np.ndarray, run: Run) -> tuple[np.ndarray, Scores]:
         """Returns those of the `wanted` training rows that a memory bank can still score, and their scores.
 

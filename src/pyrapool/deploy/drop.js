@@ -2,6 +2,12 @@
 const MAX_FILES = 200;
 // Parts that do not pass come first.
 const ORDER = { fail: 0, review: 1, pass: 2 };
+// Why an image cannot be judged. Its score and its map then mean nothing.
+const OBSTACLES = {
+  "no-part": "No part is in view.",
+  "out-of-view": "The part is not wholly in view.",
+  "frame-size": "The image is not the size of those in training.",
+};
 const part = (id) => document.getElementById(id);
 let latest = [];
 
@@ -54,7 +60,10 @@ async function ask(name, file) {
 // Returns a line for each class of findings, such as "2 × crack, the longest 3.1 mm (1 excused)".
 function describeFindings(findings) {
   const classes = new Map();
-  for (const each of findings) (classes.get(each.label) ?? classes.set(each.label, []).get(each.label)).push(each);
+  for (const each of findings) {
+    const name = each.zone ? `${each.label} in ${each.zone}` : each.label;
+    (classes.get(name) ?? classes.set(name, []).get(name)).push(each);
+  }
   const lines = [...classes].map(([label, own]) => {
     const { length, length_mm, sized_by } = own.reduce((best, next) => (next.length > best.length ? next : best));
     const size = length_mm ? `${+length_mm.toPrecision(length_mm < 10 ? 2 : 3)} mm` : `${Math.round(length)} px`;
@@ -70,10 +79,10 @@ function describe(answer) {
   const { verdict, error, unknown } = answer;
   const label = (answer.label ?? answer.labels) || "No label";
   const confidence = `${(100 * answer.confidence).toFixed(1)}% confidence`;
-  const problem = error ?? answer.notice ?? (unknown ? "This image resembles none that the model knows." : "");
+  const problem = error ?? answer.notice ?? OBSTACLES[answer.reason] ?? (unknown ? "This image resembles none that the model knows." : "");
   const lines = answer.reason && !problem ? [`Reason: ${answer.reason}`] : [];
   if (answer.findings && !problem) lines.push(...describeFindings(answer.findings));
-  if (answer.defect_score != null) lines.push(`Defect score ${answer.defect_score.toFixed(2)}; a part fails above 0.`);
+  if (answer.defect_score != null && !(verdict === "review" && problem)) lines.push(`Defect score ${answer.defect_score.toFixed(2)}; a part fails above 0.`);
   if (verdict === "fail" && answer.confidence > 0 && answer.map && !unknown) lines.push(`${label}, ${confidence}`);
   if (!verdict && !error && !unknown) lines.push(confidence);
   const unsure = answer.review && !verdict ? "The model is unsure: have this one reviewed." : "";
@@ -84,7 +93,7 @@ function describe(answer) {
 function resultCard(name, file, answer) {
   const [heading, lines] = describe(answer), views = [];
   if (answer.picture) {
-    const isShowable = /^image\/(png|jpeg|webp|bmp)$/.test(file.type), meansNothing = answer.unknown && answer.map;
+    const isShowable = /^image\/(png|jpeg|webp|bmp)$/.test(file.type), meansNothing = answer.unknown || answer.reason in OBSTACLES;
     const map = answer.map === undefined ? "Findings" : answer.map === null ? "Anomaly map" : meansNothing ? "Heat map" : `Evidence for ${answer.map}`;
     if (!(meansNothing && isShowable)) views.push({ name: map, sources: ["data:image/png;base64," + answer.picture] });
     if (isShowable) views.push({ name: "Image", sources: [URL.createObjectURL(file)] });

@@ -1,7 +1,7 @@
 """Where in an image a model finds its evidence for a class, taken from the pooling itself."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -131,14 +131,21 @@ def likeliest_defect(model: Model, logits: np.ndarray) -> int:
 
 
 class Explainer:
-    """Reads one sample once, and gives its `prediction`, its `pixels` and any of its maps."""
+    """Reads one sample once, and gives its `prediction`, its `pixels` and any of its maps.
 
-    def __init__(self, model: Model, sample: Sample, run: Run) -> None:
+    A good part from training has a blank anomaly map, unless its own training rows are `left_out`.
+    """
+
+    def __init__(self, model: Model, sample: Sample, run: Run, left_out: Sequence[int] = ()) -> None:
         image, region = load_decoded(model.view(sample))
         decoded = replace(sample, source=image.pixels, hidden=None)
         self._output, self._attribute = model.predictor.explain(decoded, run)
         self._model, self.pixels, self._region = model, image.pixels, region
         self.prediction = model.judge(sample, self._output, image, region, run)
+        if left_out:
+            self._output = self._output._replace(
+                anomaly_map=model.predictor.held_out_map(decoded, run, left_out)
+            )
 
         size = np.array(image.pixels.shape[:2])
         self._shape = np.ceil(size / max(1, size.max() / MAX_MAP_SIDE)).astype(int)

@@ -183,6 +183,13 @@ class Assessment:
             bool(self.evidence) and not self.model.multilabel
         )
 
+    def left_out(self, row: int) -> list[int]:
+        """Returns the training rows that the memory bank lacked while a good part was held out."""
+        model = self.model
+        if not (self.cross_validated and model.inspects and self.samples[row].labels == (model.policy.good,)):
+            return []
+        return np.flatnonzero(model.ledger.groups == self.groups[row]).tolist()
+
     def confidence(self, row: int) -> float:
         """Returns the probability of what one `scored` sample was given, which a verdict may have chosen."""
         if self.model.multilabel:

@@ -36,7 +36,7 @@ def _draw(assessment: Assessment, row: int, side: int, run: Run) -> dict[str, An
         return _draw_findings(
             assessment.model, assessment.samples[row], assessment.comparison.layers(row), side
         )
-    explainer = Explainer(assessment.model, assessment.samples[row], run)
+    explainer = Explainer(assessment.model, assessment.samples[row], run, assessment.left_out(row))
     maps = [explainer.class_map(index) for index in _classes_to_show(assessment, row)]
     if anomaly := explainer.anomaly_map():
         # A missed defect leads with the evidence for its class, if the model has that class.

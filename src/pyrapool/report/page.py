@@ -131,7 +131,13 @@ def _entry(assessment: Assessment, row: int) -> dict[str, Any]:
             found + f", {len(false)} false" * bool(false) + f"; {len(missed)} missed" * bool(missed)
         )
     if decisions and decisions.reasons and decisions.scores is not None:
-        reason = f" ({decisions.reasons[row]})" * bool(decisions.reasons[row])
+        reason = f" ({decisions.reasons[row]})" * (decisions.reasons[row] not in ("", "defect"))
+        if (
+            model.inspection
+            and assessment.entries is not None
+            and model.inspection.set_aside[assessment.entries[row]]
+        ):
+            reason = " (set aside: no other good part has this)"
         entry |= {"verdict": decisions.verdict(row), "score": f"{decisions.scores[row]:+.2f}{reason}"}
     return entry
 

@@ -128,6 +128,13 @@ def describe_classes(model: Model) -> str:
     return f"good parts and {counted(kinds, 'kind')} of defect" if kinds else "good parts alone"
 
 
+def describe_threshold(model: Model) -> str:
+    """Says which rate the threshold of a model that inspects is set for."""
+    if (missed := model.policy.missed_defects) is not None:
+        return f"Set for {100 * missed:g}% missed defects"
+    return f"Set for {100 * model.policy.false_rejects:g}% false rejects"
+
+
 def describe_choice(choice: Choice) -> str:
     """Gives the option as it is typed."""
     return f"{choice.option} {choice.rate:g}" + " (this model)" * choice.chosen

@@ -1,5 +1,6 @@
 """Where a trained model sees something in one image: its heat maps and its findings."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,12 @@ MAP_SIDE = 768
 MAX_FINDINGS = 200
 
 
-def heat_map(model: Model, sample: Sample, run: Run, label: str | None) -> bytes:
+def heat_map(
+    model: Model, sample: Sample, run: Run, label: str | None, left_out: Sequence[int] = ()
+) -> bytes:
     """Gives a transparent PNG of the evidence for the class `label`, or else of any anomaly map."""
     check_class(model, label)
-    explainer = Explainer(model, sample, run)
+    explainer = Explainer(model, sample, run, () if label else left_out)
     found = explainer.anomaly_map() if label is None else explainer.class_map(model.classes.index(label))
     if found is None:
         return png(Image.new("RGBA", (1, 1)))

@@ -103,7 +103,8 @@ def _evidence_routes(app: FastAPI, session: Session) -> None:
 
     @app.get("/api/map")
     async def heat_map(request: Request, name: str, label: str = "") -> Response:
-        return send(await examine(request, evidence.heat_map, name, label or None), "image/png")
+        left_out = session.trained().left_out(name)
+        return send(await examine(request, evidence.heat_map, name, label or None, left_out), "image/png")
 
     @app.get("/api/findings")
     async def findings(request: Request, name: str) -> Response:

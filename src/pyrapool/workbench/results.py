@@ -81,6 +81,12 @@ class Results:
         model = self.model.with_policy(**self.scale.positions[position].policy)
         return replace(self._with_model(model), position=position)
 
+    def left_out(self, name: str) -> list[int]:
+        """Gives the training rows without which an image's anomaly map is that of its held-out verdict."""
+        return (
+            self.assessment.left_out(self.names.index(name)) if self.assessment and name in self.names else []
+        )
+
     def contents(self) -> list[tuple[str, str]]:
         """Says what a file of this model holds beside what it has learned, as pairs of a name and words."""
         model, lines = self.model, []

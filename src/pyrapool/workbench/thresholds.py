@@ -10,7 +10,7 @@ from pyrapool.inference.model import Model
 from pyrapool.inference.promise import parts_needed, threshold_caveat
 from pyrapool.report.assessment import Assessment
 from pyrapool.report.decisions import Decisions, offered_thresholds
-from pyrapool.report.wording import Headline, headlines
+from pyrapool.report.wording import Headline, describe_threshold, headlines
 from pyrapool.validation.metrics import percent
 
 RATES = (0.001, 0.002, 0.005, *(step / 100 for step in range(1, 51)))
@@ -105,11 +105,11 @@ def threshold_scale(assessment: Assessment) -> Scale | None:
 
 def _in_words(model: Model, decisions: Decisions) -> str:
     """Never gives the rate that a threshold is set for without saying so if the images show a worse one."""
-    rate, error, measured = model.policy.false_rejects, "false rejects", decisions.false_rejects.share
+    rate, measured = model.policy.false_rejects, decisions.false_rejects.share
     if model.policy.missed_defects is not None:
-        rate, error, measured = model.policy.missed_defects, "missed defects", decisions.missed_defects.share
+        rate, measured = model.policy.missed_defects, decisions.missed_defects.share
     worse = f", but these images show {percent(measured)}" if measured and measured > rate else ""
-    return threshold_caveat(model) or f"Set for {100 * rate:g}% {error}{worse}."
+    return threshold_caveat(model) or f"{describe_threshold(model)}{worse}."
 
 
 def _confidence_scale(assessment: Assessment) -> Scale | None:

@@ -22,7 +22,7 @@ from pyrapool.workbench.kept_parts import KeptImages, KeptPart
 from pyrapool.workbench.results import Results
 from pyrapool.workbench.table import Marks
 
-# Both models also judge this many of the newest parts that have no label.
+# Both models also judge this many of the parts that have no label: the newest rejects, and then the rest.
 TRIED = 100
 LOOSER = "it passes defects from its training that the old one stops"
 
@@ -63,9 +63,10 @@ class StationResults(Results):
 
     def contents(self) -> list[tuple[str, str]]:
         rows = self.update.rows if self.update else []
-        return [(f"{what}, {where}", f"{new}, and was {old}") for what, where, old, new in rows] + (
-            super().contents()
-        )
+        changes = [
+            (f"{what}, {where}", f"{new}, and was {old}") for what, where, old, new in rows if old != new
+        ]
+        return changes + super().contents()
 
     def as_json(self) -> dict[str, Any]:
         update, verdicts = self.update, self.update.verdicts if self.update else {}
@@ -73,7 +74,7 @@ class StationResults(Results):
             name: {
                 "labels": [label] if (label := part.disputed or part.label) in self.known_labels else None,
                 "verdict": verdicts.get(name, part.verdict),
-                "by": "The operator says" if part.disputed else "The station said",
+                "by": f"The verdict, and the {'operator' if part.disputed else 'station'}'s label",
             }
             for name, part in self.parts.items()
         }
@@ -115,7 +116,8 @@ def update_model(file: Path, folder: KeptImages, parts: list[str], marks: Marks,
     changes = Changes(after, before, (file.name, checksum(file)))
     names, gains = [sample.name for sample in after.samples], changes.gains()
     assert after.decisions is not None
-    unlabelled = [folder.sample(name) for name in parts if name not in marks][:TRIED]
+    others = sorted((n for n in parts if n not in marks), key=lambda n: folder.parts[n].verdict == "pass")
+    unlabelled = list(map(folder.sample, others[:TRIED]))
     was, now = (_verdicts(model, unlabelled, run) for model in (old, new))
     flips = {
         "broken": list(compress(names, gains < 0)),
@@ -126,6 +128,8 @@ def update_model(file: Path, folder: KeptImages, parts: list[str], marks: Marks,
     }
     rows = _rows("held out from training", held_out_decisions(old), held_out_decisions(new))
     rows += _rows("of those that you labelled", before.decisions, after.decisions)
+    stopped = [f"{sum(each != 'pass' for each in own.values())} of {len(own)}" for own in (was, now)]
+    rows += [("Stopped", "of parts with no label", stopped[0], stopped[1])] * bool(now)
     verdicts = now | {name: after.decisions.verdict(row) for row, name in enumerate(names)}
     return Update(classifier, rows, flips, verdicts, worse or changes.why_worse() or "")
 
@@ -157,4 +161,4 @@ def _rows(where: str, old: Decisions | None, new: Decisions | None) -> list[tupl
         "Missed defects": (old.missed_defects, new.missed_defects),
         "False rejects": (old.false_rejects, new.false_rejects),
     }
-    return [(what, where, fraction(was), fraction(now)) for what, (was, now) in rates.items() if now.total]
+    return [(what, where, fraction(was), fraction(now)) for what, (was, now) in rates.items()]

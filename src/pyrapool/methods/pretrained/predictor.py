@@ -21,6 +21,7 @@ from pyrapool.methods.pretrained.head import ClassHead
 from pyrapool.methods.pretrained.inspection.calibration import remembered_scores
 from pyrapool.methods.pretrained.inspection.geometry import placed
 from pyrapool.methods.pretrained.inspection.inspector import Examined, Inspector, anomaly_map, examine_parts
+from pyrapool.methods.pretrained.inspection.product import Product
 from pyrapool.methods.pretrained.network import Pooled, PretrainedNetwork
 from pyrapool.methods.pretrained.pooling import TokenPooling
 from pyrapool.methods.pretrained.tuned_branch import TunedBranch
@@ -100,13 +101,11 @@ class Pretrained(Predictor):
         return self._read(*load_sample(sample), run).output
 
     def anomaly(self, sample: Sample, run: Run, left_out: Sequence[int] | None = None) -> float:
-        assert self.inspector is not None
-        image, region = load_sample(sample)
-        product = self.inspector.products[self.inspector.product_of(image, region)]
-        parts = examine_parts(
-            product, PretrainedNetwork(self.encoder, self.pooling), image, region, run, left_out
-        )
-        return max(float(each.measured.anomaly) for each in parts)
+        return max(float(each.measured.anomaly) for each in self._compared(sample, run, left_out)[1])
+
+    def held_out_map(self, sample: Sample, run: Run, left_out: Sequence[int]) -> np.ndarray:
+        with one_torch_thread():
+            return anomaly_map(*self._compared(sample, run, left_out))
 
     def remembered_scores(self, wanted: np.ndarray, run: Run) -> tuple[np.ndarray, Scores]:
         assert self.inspector is not None
@@ -233,6 +232,16 @@ class Pretrained(Predictor):
                 }
         located = self.network.locate(maps, image, region, run)
         return _Read(self._output(pooled, scores, located)._replace(**more), pooled, located, part)
+
+    def _compared(
+        self, sample: Sample, run: Run, left_out: Sequence[int] | None
+    ) -> tuple[Product, list[Examined], Region]:
+        """Compares each part of a sample with the good parts, and does not classify it."""
+        assert self.inspector is not None
+        image, region = load_sample(sample)
+        product = self.inspector.products[self.inspector.product_of(image, region)]
+        network = PretrainedNetwork(self.encoder, self.pooling)
+        return product, list(examine_parts(product, network, image, region, run, left_out)), region
 
     def _output(self, pooled: Pooled, scores: Scores | None, located: Located | None = None) -> Output:
         assert scores is not None

@@ -83,7 +83,7 @@ export function paintTile(tile, name, isCursor) {
   const layer = view() === "part" ? address("outline", { name, model: state.results.trained }) : map;
   paint(tile.querySelector(".map"), layer, () => {
     const legend = map && span("legend", mapFor(name) ? `Map: ${mapFor(name)}` : "Anomaly map");
-    const image = make("img", { alt: "", draggable: false, onload: () => legend && isBlank(image) && legend.append(": nothing stands out") });
+    const image = make("img", { alt: "", draggable: false, onload: () => legend && isBlank(image) && legend.replaceChildren(mapFor(name) ? "No evidence shows" : "No anomaly shows") });
     if (layer) load(image, layer, undefined, true);
     return layer && [image, legend];
   });
