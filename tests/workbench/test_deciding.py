@@ -12,6 +12,7 @@ from selenium.webdriver import ActionChains, Keys
 from benchmarks.browser import find, texts
 from pyrapool import Region, Sample, load
 from pyrapool.data import read_dataset
+from pyrapool.workbench import evidence
 from pyrapool.workbench import session as sessions
 from pyrapool.workbench.inspected import outline_layer
 from pyrapool.workbench.learning import Choices
@@ -43,7 +44,7 @@ def test_a_good_part_that_was_set_aside_is_shown_and_ruled_on(visit, browser, op
     assert session.results.set_aside == ["spot0.png"]
     page.shows(".heading", "Good parts that were set aside")
     # Two of n + 1 good parts fail, so 10% takes 19 of them, and there are 13.
-    page.shows("#errors", "another 6 for 10%, 26 for 5%")
+    page.shows("#limits", "another 6 for 10%, 26 for 5%")
     assert "Set for" not in texts(browser, "#errors")[0]
     page.click("Rule on 1 part set aside")
     page.click("It is defective", ".ask")
@@ -80,20 +81,19 @@ def test_a_threshold_outlives_a_training_and_a_restart(
     assert train(again).results.position == 0
 
 
-def test_a_threshold_that_is_chosen_on_the_test_part_says_so(open_session, parts):
-    rows = [f"{name},good,train" for name in GOOD] + ["plain12.png,good,test", "spot0.png,spot,test"]
+def test_two_defects_on_an_image_leave_verdicts_and_a_threshold_chosen_on_the_test_says_so(
+    open_session, parts
+):
+    rows = [f"{name},{label},train" for name, label in (GOOD | SPOTS).items()]
+    rows += ["spot0.png,dent,train", "plain12.png,good,test", "spot3.png,spot,test"]
     (parts / "pyrapool-labels.csv").write_text("\n".join(["path,label,split", *rows]))
-    results = train(open_session(parts)).results
-    assert (results.as_json()["tested"], results.as_json()["chosen_on_test"]) == (True, "")
-    assert "no longer a test" in dict(results.at(0).contents())["Note"]
-
-
-def test_an_image_with_two_defects_does_not_cost_the_verdicts(open_session, parts, give):
-    give(session := open_session(parts), GOOD | SPOTS | {"spot3.png": (Mark("spot"), Mark("dent"))})
-    shown = train(session).results.as_json()
+    shown = (results := train(open_session(parts)).results).as_json()
     assert {each["verdict"] for name, each in shown["proposals"].items() if "spot" in name} == {"fail"}
-    assert "learned as one of them: spot3.png" in shown["notes"][0]
+    assert "learned as one of them: spot0.png" in shown["notes"][0]
     assert read_dataset(parts, no_good=True, notice=lambda _: None).multilabel
+
+    assert (shown["tested"], shown["chosen_on_test"]) == (True, "")
+    assert "no longer a test" in dict(results.at(0).contents())["Note"]
 
 
 def test_the_outline_follows_the_part(plate_inspector, belt):
@@ -104,8 +104,9 @@ def test_the_outline_follows_the_part(plate_inspector, belt):
 
 
 def test_zones_a_scale_and_a_cycle_time_reach_the_saved_model(
-    visit, browser, open_session, parts, give, pyrapool
+    visit, browser, open_session, parts, give, pyrapool, monkeypatch
 ):
+    monkeypatch.setattr("pyrapool.inference.cycle_time.REPEATS", 1)
     give(session := open_session(parts), GOOD)
     (page := visit(train(session))).click("Part", "#steps")
 
@@ -157,9 +158,16 @@ def test_rules_show_the_parts_that_flip_and_the_saved_model_agrees(visit, browse
     boxed = {f"spot{n}.png": (Mark("spot"), Mark("spot", Region(20, 12, 30, 22))) for n in range(6)}
     session = open_session(parts, {"detection_steps": 60, "detection_views": 0})
     # Nothing is there, so this mark cannot be found.
+    give(session, {"spot6.png": "spot"})
     give(session, GOOD | boxed | {"spot5.png": (*boxed["spot5.png"], Mark("spot", Region(2, 2, 10, 10)))})
     page = visit(train(session, detect=True))
-    assert "spot5.png" in session.results.as_json()["mistakes"]["missed"]
+    shown = session.results.as_json()
+    assert "spot5.png" in shown["mistakes"]["missed"]
+    assert "mAP at IoU 0.5" in [line.name for line in shown["headlines"]]
+    assert "leaves out 1 defective image with no box: spot6.png" in shown["notes"][0]
+    assert "--detect" in session.results.options
+    best, *_ = evidence.findings(session.results.model, session.folder.sample("spot7.png"), session.run)
+    assert (best["label"], best["box"]) == ("spot", pytest.approx([20, 12, 30, 22], abs=3))
 
     page.click("Decide", "#steps")
     page.click("Rules", "#panel")

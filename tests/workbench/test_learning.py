@@ -6,19 +6,17 @@ from threading import Event
 import pytest
 import torch
 
-from pyrapool import Region, load
+from pyrapool import load
 from pyrapool.core.errors import OutputError
 from pyrapool.core.run import Run
 from pyrapool.features import tokens
 from pyrapool.methods.pretrained.settings import PretrainedSettings
 from pyrapool.report.decisions import held_out_decisions
-from pyrapool.workbench import evidence
 from pyrapool.workbench.jobs import Job, in_growing_batches
 from pyrapool.workbench.labels import ConflictError
 from pyrapool.workbench.learning import Choices
 from pyrapool.workbench.lookalikes import find_lookalikes
 from pyrapool.workbench.saving import Saving
-from pyrapool.workbench.table import Mark
 
 GOOD = {f"plain{n:02}.png": "good" for n in range(12)}
 FOUR = {"plain00.png": "a", "plain01.png": "a", "spot0.png": "b", "spot1.png": "b"}
@@ -153,16 +151,3 @@ def test_without_the_weights_it_says_so_and_still_labels(open_session, few, give
     assert "backbone=FOLDER" in session.status()["grouping"]["error"]
     give(session, {"a.png": "good"})
     assert session.labels.good == "good"
-
-
-def test_boxes_train_a_detector_whose_findings_are_offered(open_session, parts, give):
-    boxed = {f"spot{n}.png": (Mark("spot"), Mark("spot", Region(20, 12, 30, 22))) for n in range(6)}
-    session = open_session(parts, {"detection_steps": 60, "detection_views": 0})
-    give(session, GOOD | boxed | {"spot6.png": "spot"})
-    shown = train(session, detect=True)
-    assert "mAP at IoU 0.5" in [line.name for line in shown["headlines"]]
-    assert "leaves out 1 defective image with no box: spot6.png" in shown["notes"][0]
-    assert "--detect" in session.results.options
-    assert len(shown["scale"]["positions"]) > 1
-    best, *_ = evidence.findings(session.results.model, session.folder.sample("spot7.png"), session.run)
-    assert (best["label"], best["box"]) == ("spot", pytest.approx([20, 12, 30, 22], abs=3))

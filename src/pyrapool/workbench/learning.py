@@ -93,7 +93,7 @@ def learn(
         **quick,
     ).fit(dataset, unlabelled=pool)
 
-    model, options = classifier.model_, _as_options(settings, folder)
+    model, options = classifier.model_, _as_options(quick, folder)
     options += ["--good", good] if good and not is_good(good) else []
     options += ["--skip-unreadable"] * (len(classifier.held_out_.rows) < len(dataset.samples))
     options += ["--detect"] * choices.detect + ["--unlabelled", str(folder.root)] * bool(pool)

@@ -108,8 +108,9 @@ def _in_words(model: Model, decisions: Decisions) -> str:
     rate, measured = model.policy.false_rejects, decisions.false_rejects.share
     if model.policy.missed_defects is not None:
         rate, measured = model.policy.missed_defects, decisions.missed_defects.share
-    worse = f", but these images show {percent(measured)}" if measured and measured > rate else ""
-    return threshold_caveat(model) or f"{describe_threshold(model)}{worse}."
+    words = threshold_caveat(model) or f"{describe_threshold(model)}."
+    is_unsaid = measured and measured > rate and percent(measured) not in words
+    return f"{words} These images show {percent(measured)}." if is_unsaid else words
 
 
 def _confidence_scale(assessment: Assessment) -> Scale | None:

@@ -29,9 +29,9 @@ function limits() {
   if (kind !== "verdict") return [];
   const isLast = state.position === positions.length - 1;
   const more = lacking.slice(0, 3).map(([rate, count]) => `${count.toLocaleString("en")} for ${percent(rate)}`).join(", ");
+  const sentences = [isLast && "It goes no further, or faint defects would pass.", more && `Fewer false rejects take more good parts: another ${more}.`];
   return [
-    isLast && make("p", { className: "quiet" }, "It goes no further, or faint defects would pass."),
-    more && make("p", { className: "quiet" }, `Fewer false rejects take more good parts: another ${more}.`),
+    make("p", { className: "quiet" }, sentences.filter(Boolean).join(" ")),
     aside > 0 && button(`Rule on ${counted(aside, "part")} set aside…`, ruleOnAside, { className: "button small" }),
   ];
 }
@@ -94,7 +94,7 @@ function thresholdSheet() {
   return div("sheet",
     div("sheet-head", make("h2", {}, words.title), span("quiet", `Each dot is a ${tested ? "test" : "held-out"} image, placed by its ${words.axis}. Red ones are errors${aside.length && !tested ? ", and rings were set aside" : ""}.`), reset),
     div("decision",
-      div("scale", make("div", { id: "chart", onpointerdown: drag, onpointermove: drag, onpointerup: commit, onpointercancel: commit }), slider, div("ends quiet", ...words.ends.map((end) => span("", end)))),
+      div("scale", make("div", { id: "chart", onpointerdown: drag, onpointermove: drag, onpointerup: commit, onpointercancel: commit }), slider, div("ends quiet", ...words.ends.map((end) => span("", end))), make("div", { id: "limits" })),
       make("div", { id: "errors" })),
     make("p", { id: "caveats", className: "warning" }));
 }
@@ -111,6 +111,7 @@ export function paintThreshold() {
   Object.assign($("#threshold"), { min: MARGIN, max: width - MARGIN, value: axis(scale, width)(at), ariaValueText: words });
   $("#reset").disabled = state.position === scale.first;
   paint($("#chart"), [state.revision, state.position, width], () => chart(width));
-  paint($("#errors"), [state.revision, state.position], () => [div("figures", ...figures.map(figure)), make("p", {}, words), ...limits()]);
+  paint($("#errors"), [state.revision, state.position], () => [div("figures", ...figures.map(figure)), make("p", {}, words)]);
+  paint($("#limits"), [state.revision, state.position], limits);
   $("#caveats").textContent = [warning, chosenOnTest, ...unapplied].filter(Boolean).join(" ");
 }
