@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from dataclasses import replace
 from io import BytesIO
 
 import httpx
@@ -12,10 +11,7 @@ import tifffile
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from pyrapool import Region
 from pyrapool.workbench.app import make_app
-from pyrapool.workbench.learning import Choices, propose
-from pyrapool.workbench.table import Mark
 
 OWN = "http://127.0.0.1:8123"
 
@@ -97,24 +93,3 @@ def test_the_command_listens_on_loopback_and_a_kill_loses_no_label(background, f
         )
         httpx.post(f"{address}/api/labels", json=edit, timeout=60, trust_env=False).raise_for_status()
     assert (few / "pyrapool-labels.csv").read_text() == "path,label\na.png,dent\n"
-
-
-def test_a_detectors_proposals_follow_the_threshold(open_session, parts, give):
-    def shown(results):
-        return {name: each["verdict"] for name, each in results.as_json()["proposals"].items()}
-
-    session = open_session(parts, {"detection_steps": 60, "detection_views": 0})
-    give(session, {f"plain{n:02}.png": "good" for n in range(10)})
-    give(session, {f"spot{n}.png": (Mark("spot"), Mark("spot", Region(20, 12, 30, 22))) for n in range(6)})
-    session.start_training(Choices(detect=True))
-    session.job.wait()
-    lenient = session.results
-    session.move_threshold(0, lenient.scale.positions[0].policy)
-    strict = replace(session.results, **next(propose(session.results, session.folder, session.run)))
-    failing = {name for name, each in strict.predictions.items() if each.verdict != "pass"}
-    assert "pass" in {shown(lenient)[name] for name in failing}
-    assert "pass" not in {shown(session.results)[name] for name in failing}
-
-    faint = {"spot7.png": replace(strict.predictions["spot7.png"], defect_score=1e-3)}
-    back = replace(strict, model=lenient.model, predictions=strict.predictions | faint)
-    assert (shown(back), shown(back)["spot7.png"]) == (shown(lenient), "fail")
