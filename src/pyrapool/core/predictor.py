@@ -90,6 +90,8 @@ class Predictor(ABC):
 
     # Whether the class scores were fitted as logits, so that calibration should change them little.
     gives_logits: ClassVar[bool] = False
+    # About how far those logits favour a class, for each factor of e by which it has more images.
+    lean: ClassVar[float] = 0.0
 
     @abstractmethod
     def infer(self, sample: Sample, run: Run) -> Output:

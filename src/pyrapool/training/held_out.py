@@ -90,9 +90,10 @@ def validate(
         )
 
     def calibrated(values: np.ndarray) -> Calibration:
+        # Good parts are rightly the most common, and the fusion weighs them against the rest.
+        lean, values = fit.predictor.lean * (task.good is None), np.where(validated, values, np.nan)
         # A detector's labels change at its minimum confidence, where its scores are 0.
-        are_logits = fit.predictor.gives_logits
-        return fit_calibration(np.where(validated, values, np.nan), targets, are_logits, not task.detect)
+        return fit_calibration(values, targets, fit.predictor.gives_logits, not task.detect, lean)
 
     final = fit.held_out if fit.final_scale is None else fit.held_out._replace(classes=fit.final_scale)
     calibration, logits = calibrated(final.classes), calibrated(scores).logits(scores)

@@ -17,6 +17,8 @@ SCALES = (0.01, 100.0)
 PRIOR = 0.05
 # The same for the scale of scores that are logits already, which a few held-out images should not upset.
 LOGIT_PRIOR = 3.0
+# The same for a head's known lean toward common classes.
+LEAN_PRIOR = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ def confidences(chances: np.ndarray, multilabel: bool) -> np.ndarray:
 
 
 def fit_calibration(
-    held_out: np.ndarray, targets: Targets, are_logits: bool = False, offsets: bool = True
+    held_out: np.ndarray, targets: Targets, are_logits: bool = False, offsets: bool = True, lean: float = 0.0
 ) -> Calibration:
     """Minimises the cross-entropy of the rows of `held_out` that have scores.
 
@@ -67,17 +69,21 @@ def fit_calibration(
     Multi-label: each class has its own offset. Targets are softened, so that a few perfect results do not
     become certainty: as much as Platt's for four results, falling to a quarter of that from 22 on.
     Without `offsets` only the temperature is fitted, which changes no decision.
+
+    `lean` is the prior of that multiple, for a head that is known to lean. A rare class has few held-out
+    images or none, so they could not show it.
     """
     rarity = -np.log(np.maximum((targets.signs > 0).sum(axis=0), 1))
     basis = np.eye(len(rarity)) if targets.multilabel else (rarity - rarity.mean())[None]
     basis = basis if offsets else basis[:0]
+    centre = np.append(0, np.full(len(basis), 0 if targets.multilabel else lean))
     scored = ~np.isnan(held_out).any(axis=1)
     if not scored.any():
-        return Calibration(1.0, np.zeros(len(rarity)))
+        return Calibration(1.0, centre[1:] @ basis)
     scores, targets = held_out[scored].astype(np.float64), targets.rows(scored)
     platt = 1 / (len(scores) + 2)
     positive, smoothing = targets.signs > 0, platt * np.clip(6 * platt, 0.25, 1)
-    prior = np.append(LOGIT_PRIOR if are_logits else PRIOR, np.full(len(basis), PRIOR))
+    prior = np.append(LOGIT_PRIOR if are_logits else PRIOR, np.where(centre[1:], LEAN_PRIOR, PRIOR))
     if targets.multilabel:
         weights, soft_targets = np.abs(targets.signs), np.where(positive, 1 - smoothing, smoothing)
     else:
@@ -94,8 +100,9 @@ def fit_calibration(
         )
         by_logit = weights * (probabilities(logits, targets.multilabel) - soft_targets)
         gradient = np.append((by_logit * scaled).sum(), basis @ by_logit.sum(axis=0))
-        return (weights * terms).sum() + prior @ parameters**2, gradient + 2 * prior * parameters
+        moved = parameters - centre
+        return (weights * terms).sum() + prior @ moved**2, gradient + 2 * prior * moved
 
     bounds = [tuple(np.log(SCALES))] + [(None if targets.multilabel else 0, None)] * len(basis)
-    best = minimize(loss, np.zeros(1 + len(basis)), jac=True, method="L-BFGS-B", bounds=bounds).x
+    best = minimize(loss, centre, jac=True, method="L-BFGS-B", bounds=bounds).x
     return Calibration(float(np.exp(best[0])), best[1:] @ basis)

@@ -64,6 +64,8 @@ class Pretrained(Predictor):
     """A fitted model of the method `pretrained`. `PretrainedNetwork` describes its parts."""
 
     gives_logits = True
+    # Even under balanced weights, a class with more images covers more of the space.
+    lean = 1.0
 
     encoder: TokenEncoder
     pooling: TokenPooling
