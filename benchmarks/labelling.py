@@ -9,27 +9,29 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from sklearn.metrics import balanced_accuracy_score
 
-from benchmarks.fanello import first_of_each_class
 from benchmarks.harness import (
     FEW_LABELS,
     Row,
     Store,
     accuracy_of,
-    having,
     print_table,
     run_parts,
     score_task,
     settings_key,
     splits,
 )
+from benchmarks.unlabelled import spare_images
 from pyrapool import Classifier, Sample, load
 from pyrapool.cli.terminal import terminal_run
 from pyrapool.data import Dataset
 from pyrapool.training.active_learning import pick_for_labelling
 
 STEPS = 12
-FIRST_LABELS, POOL, PICKED, SEEDS = 3, 600, 24, 5
+# The images of each class in the pool.
+POOL = (4, 4, 4, 8, 30, 60, 90)
+FIRST_LABELS, ROUNDS, PICKED, SEEDS = 12, 2, 8, 5
 
 
 def updated(train: Dataset, test: Dataset, seed: int, steps: int) -> Row:
@@ -48,41 +50,53 @@ def updated(train: Dataset, test: Dataset, seed: int, steps: int) -> Row:
 def update(suite: Path, store: Store) -> None:
     rows = []
     for task in FEW_LABELS[:4]:
-        first, accuracy = 1 if task == "magnetic-tile" else None, Store("accuracy", store.path.parent)
-        results = [score_task(accuracy, suite / task, settings_key("pretrained"), first)]
+        accuracy = Store("accuracy", store.path.parent)
+        results = [score_task(accuracy, suite / task, settings_key("pretrained"))]
         for steps in (1, STEPS):
             results.append(
                 [
                     store.get({"task": task, "split": k, "steps": steps}, partial(updated, *pair, k, steps))
-                    for k, pair in enumerate(splits(suite / task)[:first])
+                    for k, pair in enumerate(splits(suite / task))
                 ]
             )
         rows.append([f"`{task}`", *(f"{np.mean([r['score'] for r in each]):.1f}" for each in results)])
     print_table(["task", "all at once", "one update", f"{STEPS} updates"], rows)
 
 
-def labelled_further(train: Dataset, test: Dataset, seed: int) -> Row:
-    shuffled = [train.samples[row] for row in np.random.default_rng(seed).permutation(len(train.samples))]
-    first = first_of_each_class(having(train, shuffled), FIRST_LABELS).samples
-    pool, start = [sample for sample in shuffled if sample not in first][:POOL], Classifier().fit(first)
-
-    def after(samples: list[Sample]) -> float:
-        return accuracy_of(copy.copy(start).update(samples), test)
-
-    picked = [sample for _, sample in pick_for_labelling(start.model_, pool, PICKED, terminal_run())]
-    return {"at random": after(pool[:PICKED]), "by `--pick`": after(picked)}
+def labelled_further(pool: list[Sample], test: Dataset, seed: int) -> Row:
+    """Labels a few images at random, and then more in rounds: at random again, or as `--pick` asks."""
+    shuffled = [pool[row] for row in np.random.default_rng(seed).permutation(len(pool))]
+    start, run = Classifier(fine_tune=False, views=False).fit(shuffled[:FIRST_LABELS]), terminal_run()
+    asking, rest = copy.copy(start), shuffled[FIRST_LABELS:]
+    at_random = copy.copy(start).update(rest[: ROUNDS * PICKED])
+    for _ in range(ROUNDS):
+        picked = [sample for _, sample in pick_for_labelling(asking.model_, rest, PICKED, run)]
+        asking, rest = asking.update(picked), [sample for sample in rest if sample not in picked]
+    truth = [sample.labels[0] for sample in test.samples]
+    # Unlike `evaluate`, this counts the images of a class that was never found, as wrong.
+    return {
+        name: {
+            "score": round(100 * balanced_accuracy_score(truth, each.predict(test.samples)), 2),
+            "classes": len(each.classes_),
+        }
+        for name, each in (("at random", at_random), ("by `--pick`", asking))
+    }
 
 
 def pick(suite: Path, store: Store) -> None:
-    pair = splits(suite / "neu-boxes-all")[0]
+    spare, test = sorted(spare_images(suite, "x-sdd"), key=len), splits(suite / "x-sdd")[0][1]
+    pool = [sample for each, size in zip(spare, POOL, strict=True) for sample in each[:size]]
     results = [
-        store.get({"pick": PICKED, "seed": k}, partial(labelled_further, *pair, k)) for k in range(SEEDS)
+        store.get({"pool": POOL, "seed": k}, partial(labelled_further, pool, test, k)) for k in range(SEEDS)
     ]
-    scores = {name: [result[name] for result in results] for name in results[0]}
-    rows = [
-        [name, f"{np.mean(each):.1f}", ", ".join(f"{s:.1f}" for s in each)] for name, each in scores.items()
-    ]
-    print_table([f"{PICKED} more labels", "mean", "each seed"], rows)
+    rows = []
+    for name in results[0]:
+        scores, classes = ([result[name][key] for result in results] for key in ("score", "classes"))
+        each_seed = ", ".join(f"{score:.1f}" for score in scores)
+        rows.append([name, f"{np.mean(scores):.1f}", each_seed, f"{np.mean(classes):.1f}"])
+    print_table(
+        [f"{ROUNDS * PICKED} more labels", "mean", "each seed", f"classes found, of {len(POOL)}"], rows
+    )
 
 
 if __name__ == "__main__":
