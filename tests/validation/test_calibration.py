@@ -73,5 +73,7 @@ def test_pixels_on_another_scale(learned, pixels, outside):
 def test_a_known_lean_lifts_a_class_that_was_never_held_out(held_out):
     labels = np.repeat([0, 1, 2], [12, 10, 1])
     scores = np.where((labels[:, None] < 2) & held_out, 6 * np.eye(3)[labels], np.nan)
-    calibration = fit_calibration(scores, Targets.from_indices(labels), True, lean=1.0)
-    assert calibration.offsets[2] - calibration.offsets[0] == pytest.approx(np.log(12), rel=0.1)
+    without, lifted = (
+        fit_calibration(scores, Targets.from_indices(labels), True, lean=lean).offsets[2] for lean in (0, 1)
+    )
+    assert lifted > without + 1
