@@ -135,6 +135,13 @@ def test_false_rejects_that_are_fed_back_teach_the_bank_and_raise_no_threshold(i
     assert verdicts(classifier, spots) == ["fail"] * 6
 
 
+def test_false_rejects_never_become_a_sample_of_the_line_by_coming_again_or_among_old_parts(inspector):
+    classifier, rejects = load(inspector), parts(2, 1, "bar")
+    for images in (parts(20, 0) + rejects, rejects):
+        classifier.update(images, ["good"] * len(images))
+        assert classifier.model_.inspection.is_good.sum() == 20
+
+
 def test_one_failing_part_that_is_filed_as_good_excuses_nothing_until_a_second_confirms_it(inspector):
     first, second, *later = parts(6, 7, "spot")
     with pytest.warns(UserWarning, match=r"(?s)no other good part has.*overruled\.png"):

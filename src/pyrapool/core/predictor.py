@@ -119,6 +119,11 @@ class Predictor(ABC):
         return np.zeros(0, np.int64)
 
     @property
+    def fed_back(self) -> np.ndarray:
+        """The rows of the training samples that were picked out for being wrong, and so set no threshold."""
+        return np.zeros(0, np.int64)
+
+    @property
     def has_zones(self) -> bool:
         """Whether its outputs name zones."""
         return False

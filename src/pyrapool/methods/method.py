@@ -45,7 +45,7 @@ class Task:
         detect: whether to learn to find the `objects` of the samples.
         unlabelled: readable images without labels, none of which shares a group with a sample.
         certain: like `groups`, but without the near-duplicates that were only guessed. By default, `groups`.
-        is_sample: whether the samples are a sample of the line's parts, and were not picked for being wrong.
+        fed_back: the rows of those samples that were picked for being wrong, and are no sample of the line.
         zones: drawn on good images, for the memory bank to follow.
         kept_unlabelled: in an update, the places of the earlier model's unlabelled images that still are so.
         seen: in an update, whether the earlier model learned from each row's image.
@@ -65,7 +65,7 @@ class Task:
     detect: bool = False
     unlabelled: Sequence[Sample] = ()
     certain: np.ndarray | None = None
-    is_sample: bool = True
+    fed_back: Sequence[int] = ()
     zones: Sequence[Zone] = ()
     kept_unlabelled: Sequence[int] = ()
     seen: np.ndarray | None = None

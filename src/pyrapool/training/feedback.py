@@ -1,6 +1,7 @@
 """What keeps images that are fed back from making a model more lenient unnoticed."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from scipy.special import bdtrc
@@ -19,7 +20,19 @@ from pyrapool.inference.prediction import Prediction
 BY_CHANCE = 0.1
 
 
-def is_sample_of_the_line(model: Model, samples: Sequence[Sample], run: Run) -> bool:
+def picked_out(model: Model, samples: Sequence[Sample], fingerprints: np.ndarray, run: Run) -> np.ndarray:
+    """Marks the `samples` of an update that may not set the threshold, given their `fingerprints`.
+
+    An image that the model has already would pass for that reason alone. So it stays what it was, and has no
+    say in whether the others are a sample of the line.
+    """
+    known = model.ledger.fingerprints
+    is_new = ~np.isin(fingerprints, known)
+    is_sample = _is_sample_of_the_line(model, list(compress(samples, is_new)), run)
+    return np.where(is_new, not is_sample, np.isin(fingerprints, known[model.predictor.fed_back]))
+
+
+def _is_sample_of_the_line(model: Model, samples: Sequence[Sample], run: Run) -> bool:
     """Tells whether the good `samples` may set the threshold.
 
     They may if `model` stops about as few of them as it promised. Parts that are fed back were chosen for

@@ -17,7 +17,7 @@ from pyrapool.inference.prediction import announce_shrunk
 from pyrapool.methods import get_method
 from pyrapool.methods.method import Task
 from pyrapool.training.checks import Checked, check_samples, out_of_range
-from pyrapool.training.feedback import check_no_looser, is_sample_of_the_line
+from pyrapool.training.feedback import check_no_looser, picked_out
 from pyrapool.training.good_class import require_classes
 from pyrapool.training.held_out import HeldOut, validate
 from pyrapool.training.train import fixed_frames, make_task, median_size
@@ -99,8 +99,9 @@ def update(
     task = make_task(checked, grouping._replace(ledger=ledger), tuple(known), model.multilabel, good, run)
     task = _with_negatives(task, run) if model.multilabel else task
     still = still_unlabelled(model.unlabelled, checked, run) if model.unlabelled else np.zeros(0, int)
+    is_picked = picked_out(model, checked.samples, ledger.fingerprints[task.first :], run)
     task = replace(
-        task, kept_unlabelled=still.tolist(), is_sample=is_sample_of_the_line(model, checked.samples, run)
+        task, kept_unlabelled=still.tolist(), fed_back=(task.first + np.flatnonzero(is_picked)).tolist()
     )
     seen = np.isin(ledger.fingerprints, model.ledger.fingerprints)
     task = replace(task, start=(model.predictor, model.classes), seen=seen)

@@ -96,6 +96,11 @@ class Pretrained(Predictor):
         return self.exemplars.rows
 
     @property
+    def fed_back(self) -> np.ndarray:
+        known = [each.remembered for each in (self.inspector.products if self.inspector else ())]
+        return np.array([row for each in known if each for row in each.rows[~each.sets_rate]], np.int64)
+
+    @property
     def has_zones(self) -> bool:
         return any(each.registration.zones for each in (self.inspector.products if self.inspector else ()))
 

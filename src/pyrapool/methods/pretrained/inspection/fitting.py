@@ -167,12 +167,10 @@ def _with_records(product: Product, records: dict[int, Record], task: Task) -> P
     """The product, remembering these training rows too. Those with worst tokens come first."""
     old, rows = product.remembered, sorted(records, key=lambda row: records[row].worst is None)
     is_good = task.targets.signs[:, task.good] > 0
-    # A product that has had no threshold yet takes whatever comes as its sample.
-    is_sample = (
-        task.is_sample
-        or old is None
-        or len(set(task.certain_groups[old.rows[old.sets_rate & is_good[old.rows]]])) < 2
-    )
+    is_sample = ~np.isin(rows, task.fed_back)
+    sample = [*compress(rows, is_sample), *([] if old is None else old.rows[old.sets_rate])]
+    # A product that would have no threshold takes whatever comes as its sample.
+    is_sample |= len({task.certain_groups[row] for row in sample if is_good[row]}) < 2
     worst = [
         *([] if old is None else old.worst),
         *(each.worst for each in map(records.__getitem__, rows) if each.worst is not None),
@@ -180,7 +178,7 @@ def _with_records(product: Product, records: dict[int, Record], task: Task) -> P
     kept = min(tokens_to_keep(task), max(KEPT, *(int(each.any(axis=2).sum(axis=1).max()) for each in worst)))
     worst = [np.pad(each[:, :kept], ((0, 0), (0, max(kept - each.shape[1], 0)), (0, 0))) for each in worst]
     readings = np.array([records[row].readings for row in rows], np.float32).reshape(-1, len(READINGS))
-    new = [np.array(rows, np.int32), readings, np.full(len(rows), is_sample)]
+    new = [np.array(rows, np.int32), readings, is_sample]
     earlier = [each[:0] for each in new] if old is None else (old.rows, old.readings, old.sets_rate)
     all_rows, all_readings, sets_rate = map(np.concatenate, zip(earlier, new, strict=True))
     return replace(
