@@ -14,8 +14,9 @@ from pyrapool.validation.detection_metrics import FALSE, DetectionFigures, detec
 USUAL_CONFIDENCE = 0.3
 # A detection that overlaps an object this much has shown it to the inspector, even if its outline is rough.
 ROUGH_IOU = 0.25
-# The share of held-out good images that may have a finding.
-GOOD_WITH_FINDINGS = 0.05
+# The share of held-out good images that may have a finding. Each is scored by one head, and the mean of the
+# heads, which is the detector, has less than half as many false findings as one of them.
+GOOD_WITH_FINDINGS = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +54,15 @@ def validate_detections(
         model's.
     """
 
+    def compared(objects: Sequence[Detection]) -> tuple[Detection, ...]:
+        # A mask's confidence is that there is an object, so one of the wrong class has still been found.
+        return tuple(replace(each, label=0) if has_masks else each for each in objects)
+
     def chosen(rows: np.ndarray) -> float:
-        own = list(compress(truths, rows))
-        return (
-            choose_min_confidence(list(compress(found, rows)), own)
-            if any(t.objects for t in own)
-            else USUAL_CONFIDENCE
-        )
+        own = [GroundTruth(*map(compared, truth)) for truth in compress(truths, rows)]
+        if not any(truth.objects for truth in own):
+            return USUAL_CONFIDENCE
+        return choose_min_confidence(list(map(compared, compress(found, rows))), own)
 
     least = chosen(np.ones(len(folds), bool))
     shifts = {fold: logit(least) - logit(chosen(folds != fold)) for fold in set(folds.tolist())}

@@ -13,7 +13,7 @@ from pyrapool.features.tiling import Tiling
 from pyrapool.methods.pretrained.detection.decoding import decode_boxes, decode_masks
 from pyrapool.methods.pretrained.detection.head import HeadMaps, token_boxes, weigh_by_agreement
 from pyrapool.methods.pretrained.detection.scale import detection_tiling
-from pyrapool.validation.detection import choose_min_confidence
+from pyrapool.validation.detection import choose_min_confidence, validate_detections
 from pyrapool.validation.detection_metrics import detection_figures
 
 QUICK = {"detect": True, "detection_views": 24, "detection_steps": 60, "threads": 1}
@@ -164,6 +164,19 @@ def test_the_minimum_confidence_keeps_findings_off_good_images():
     truths = [GroundTruth((Detection(0, 1, box),))] * 5
     assert choose_min_confidence(found[:5], truths) < 0.3
     assert 0.4 < choose_min_confidence(found, [*truths, GroundTruth()]) < 0.7
+
+
+def test_neither_two_odd_good_images_nor_misnamed_masks_push_the_minimum_confidence_up():
+    def least(found, truths):
+        return validate_detections(found, truths, np.arange(len(found)) % 4, 2, True)[0].min_confidence
+
+    def found(label, *confidences):
+        return [[Detection(label, each, (0, 0, 9, 9), np.ones((9, 9), bool))] for each in confidences]
+
+    defects = [GroundTruth(tuple(found(0, 1)[0]))] * 10
+    sure, good = found(0, *[0.97] * 7), found(0, 0.93, 0.93, *[0.3] * 23)
+    assert 0.3 < least(sure + found(0, 0.8, 0.8, 0.8) + good, defects + [GroundTruth()] * 25) < 0.8
+    assert least(sure + found(1, 0.4, 0.4, 0.4), defects) < 0.4
 
 
 def test_soft_suppression_keeps_what_the_plain_loop_over_all_boxes_does():
