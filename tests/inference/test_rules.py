@@ -68,7 +68,17 @@ def test_an_excused_finding_accounts_for_its_own_pixels_and_not_for_a_stain_roun
     pixels[15:45, 20:60] = 0.3
     stained = pixels.copy()
     pit.box.cut(pixels)[:] = 1
-    assert np.array_equal(painted_out(pixels, [pit]), stained)
+    assert np.allclose(painted_out(pixels, [pit]), stained, atol=1e-6)
+
+
+@pytest.mark.parametrize("left", [0, 30])
+def test_a_pit_is_painted_out_with_the_surfaces_own_grain(left):
+    rows, columns = np.mgrid[:80, :90]
+    ribbed = np.dstack([0.5 + 0.1 * np.sin(rows) + columns / 1000] * 3).astype(np.float32)
+    pixels, box = ribbed.copy(), Region(left, 30, left + 18, 48)
+    box.cut(pixels)[:] = 0
+    pit = measure(Detection(0, 1, box, np.ones((18, 18), bool)), ("pit",), None)
+    assert np.allclose(painted_out(pixels, [pit]), ribbed, atol=0.01)
 
 
 def read(tmp_path, text, has_scale=True):

@@ -5,9 +5,9 @@ from math import hypot
 
 import cv2
 import numpy as np
-from scipy.ndimage import label
+from scipy.ndimage import binary_dilation, distance_transform_edt, label
 
-from pyrapool.core.detection import finding_score
+from pyrapool.core.detection import connected_parts, finding_score
 from pyrapool.core.evidence import Sized
 from pyrapool.core.sample import Region
 from pyrapool.inference.findings import Finding, paint
@@ -17,6 +17,7 @@ from pyrapool.inference.measuring import count_pieces, reduced
 GAP = 8
 # A finding is painted out with a rim of this many pixels, for the blur of its edge and the error of its mask.
 RIM = 3
+_DIRECTIONS = np.array([(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x])
 
 
 def sized(findings: Sequence[Finding], region: Region, min_confidence: float) -> tuple[Sized, ...]:
@@ -42,22 +43,46 @@ def sized(findings: Sequence[Finding], region: Region, min_confidence: float) ->
 def painted_out(pixels: np.ndarray, findings: Sequence[Finding]) -> np.ndarray:
     """Returns a copy of an image in which the findings' own pixels look like those round them.
 
-    They are mirrored in from across its rim. So a stain that it lies in stays, and so does the grain, without
-    which the patch would be an anomaly itself.
+    Each is covered with a patch from nearby, whose shade is blended to meet its rim, as in seamless cloning.
+    So a stain that it lies in stays. The patch has the surface's own grain: one that is smooth, or mirrored
+    in from the rim, would be an anomaly itself.
     """
-    height, width = pixels.shape[:2]
+    from scipy.signal import fftconvolve  # It is slow to import, and few models have rules.
+
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM + 1,) * 2)
-    holes, result = cv2.dilate(paint(findings, width, height).view(np.uint8), disc), pixels.copy()
-    # Each pixel of a hole, and the nearest pixel outside.
-    _, numbers = cv2.distanceTransformWithLabels(holes, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
-    inside, outside = np.argwhere(holes), np.flatnonzero(holes == 0)
-    if not len(outside):
-        return result
-    nearest = np.column_stack(np.divmod(outside[numbers[holes > 0].astype(int) - 1], width))
-    mirrored = (2 * nearest - inside).clip(0, (height - 1, width - 1))
-    sources = np.where(holes[tuple(mirrored.T)][:, None], nearest, mirrored)
-    result[tuple(inside.T)] = pixels[tuple(sources.T)]
-    return result
+    holes = cv2.dilate(paint(findings, *pixels.shape[1::-1]).view(np.uint8), disc).view(bool)
+    result, source = np.atleast_3d(pixels.copy()), np.atleast_3d(pixels)
+    for box, part in connected_parts(holes):
+        hole, corner = np.pad(part, 1), np.array([box.ymin, box.xmin]) - 1
+        rim = np.argwhere(binary_dilation(hole) & ~hole) + corner
+        inside, rim = np.argwhere(hole) + corner, rim[((rim >= 0) & (rim < holes.shape)).all(axis=1)]
+        if not len(rim):
+            continue
+        shift = _best_shift(source, holes, inside, rim)
+        patch, edge = (0 if shift is None else source[*(each + shift).T] for each in (inside, rim))
+        # Shepard's interpolation spreads the difference at the rim over the patch.
+        known = np.zeros((*hole.shape, source.shape[2] + 1))
+        known[*(rim - corner).T] = np.column_stack([source[*rim.T].astype(float) - edge, np.ones(len(rim))])
+        reach = 3 * int(distance_transform_edt(hole).max())
+        weights = np.hypot(*np.ogrid[-reach : reach + 1, -reach : reach + 1]).clip(1)[..., None] ** -3
+        spread = fftconvolve(known, weights, "same", axes=(0, 1))[hole]
+        result[*inside.T] = patch + spread[:, :-1] / spread[:, -1:]
+    return result.reshape(pixels.shape)
+
+
+def _best_shift(
+    pixels: np.ndarray, holes: np.ndarray, inside: np.ndarray, rim: np.ndarray
+) -> np.ndarray | None:
+    """The shift of a hole onto pixels in no hole whose grain matches its rim best; `None` without room."""
+    both, errors = np.vstack([inside, rim]), {}
+    low, high = both.min(axis=0), both.max(axis=0)
+    for reach in np.geomspace(2 * RIM, 2 * (high - low).max() + 2 * RIM, 12):
+        for shift in (reach * _DIRECTIONS).round().astype(int):
+            fits = (low + shift >= 0).all() and (high + shift < holes.shape).all()
+            if fits and not holes[*(both + shift).T].any():
+                differences = pixels[*(rim + shift).T].astype(float) - pixels[*rim.T]
+                errors[tuple(shift)] = differences.var(axis=0).sum()
+    return np.array(min(errors, key=errors.__getitem__)) if errors else None
 
 
 def _clusters(findings: Sequence[Finding], region: Region) -> np.ndarray:
