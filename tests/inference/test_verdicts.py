@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from pyrapool import Classifier, PyrapoolError, Region, Sample, load
+from pyrapool.core.run import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyrapool.core.run.Notice")
 
@@ -150,6 +151,17 @@ def test_one_failing_part_that_is_filed_as_good_excuses_nothing_until_a_second_c
     assert min(stopped) > 0
     confirmed = [each.defect_score for each in classifier.update([second], ["good"]).classify(later)]
     assert max(confirmed) < min(stopped) / 2
+
+
+def test_a_remembered_defect_is_checked_by_the_score_that_it_would_get(tiny):
+    defects = parts(4, 1, "bar") + parts(4, 2, "spot")
+    labels = ["good"] * 12 + ["bar"] * 4 + ["spot"] * 4
+    model = Classifier(views=False, **tiny).fit(parts(12, 0) + defects, labels).model_
+    assert model.inspection.fusion.weight > 0
+    _, scores = model.predictor.remembered_scores(model.ledger.signs[:, model.good] <= 0, Run())
+    shown = [model.inspection.fusion(model.examine(Sample(each), Run())[1].scores)[0] for each in defects]
+    assert np.sort(model.inspection.fusion(scores)) == pytest.approx(np.sort(shown), rel=0.02)
+    assert np.isfinite(scores.classes).all()
 
 
 def test_an_update_that_lets_a_remembered_defect_through_is_refused(tiny, tmp_path):

@@ -139,7 +139,8 @@ class Predictor(ABC):
     def remembered_scores(self, wanted: np.ndarray, run: Run) -> tuple[np.ndarray, Scores]:
         """Returns those of the `wanted` training rows that a memory bank can still score, and their scores.
 
-        Only the anomaly and the resemblance are known.
+        They are what the image would get if it were shown again: its anomaly, its resemblance, and its class
+        scores, which are NaN if too little is kept of it.
         """
         raise NotImplementedError
 

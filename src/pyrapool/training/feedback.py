@@ -66,17 +66,17 @@ def check_no_looser(old: Model, new: Model, old_rows: np.ndarray, accept_looser:
         f"The threshold was {before:.2f} and is {after:.2f} standard deviations of good parts."
     )
     was, now = _passing_defects(old, run), _passing_defects(new, run)
-    changes = {
-        row: now[row]
+    pairs = {
+        row: (was[earlier], now[row])
         for row, earlier in enumerate(old_rows.tolist())
-        if row in now and was.get(earlier, now[row]) != now[row]
+        if row in now and earlier in was
     }
-    if stopped := sum(not passes for passes in changes.values()):
+    if stopped := sum(first[0] and not second[0] for first, second in pairs.values()):
         run.progress.inform(f"Now stopped: {counted(stopped, 'remembered defect')} that used to pass.")
     names = [
         f"a '{new.classes[new.ledger.signs[row].argmax()]}', training image {old_rows[row] + 1}"
-        for row, passes in changes.items()
-        if passes
+        for row, (first, second) in pairs.items()
+        if not first[0] and (second & ~first).any()
     ]
     if names and not accept_looser:
         heading = "The update would let through defects that the model stops, so nothing is changed:"
@@ -86,15 +86,18 @@ def check_no_looser(old: Model, new: Model, old_rows: np.ndarray, accept_looser:
         run.progress.notice(list_problems("These remembered defects were stopped, and now pass:", names))
 
 
-def _passing_defects(model: Model, run: Run) -> dict[int, bool]:
-    """Whether each defective training row that the model remembers would pass, by what it keeps of it."""
+def _passing_defects(model: Model, run: Run) -> dict[int, np.ndarray]:
+    """Whether each defective training row that the model remembers would pass, in two ways.
+
+    The first is as it would if it were shown again. But the class head knows that very image by heart, and
+    may stop it while parts like it pass. So the second is by its difference from the good parts alone.
+    """
     assert model.inspection is not None
     is_defect = model.ledger.signs[:, model.good] <= 0
     if not is_defect.any():
         return {}
     rows, scores = model.predictor.remembered_scores(is_defect, run)
-    anomalies = model.inspection.fusion(
-        scores._replace(classes=np.full((len(rows), len(model.classes)), np.nan))
-    )
-    decisions = (decide(Evidence(each), model.policy) for each in anomalies.tolist())
-    return {row: each.verdict_code == PASS for row, each in zip(rows.tolist(), decisions, strict=True)}
+    assert scores.anomaly is not None
+    both = np.column_stack([model.inspection.fusion(scores), scores.anomaly]).tolist()
+    passes = [[decide(Evidence(each), model.policy).verdict_code == PASS for each in own] for own in both]
+    return dict(zip(rows.tolist(), np.array(passes), strict=True))

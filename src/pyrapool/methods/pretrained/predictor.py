@@ -116,7 +116,24 @@ class Pretrained(Predictor):
 
     def remembered_scores(self, wanted: np.ndarray, run: Run) -> tuple[np.ndarray, Scores]:
         assert self.inspector is not None
-        return remembered_scores(self.inspector, wanted, run)
+        rows, scores = remembered_scores(self.inspector, wanted, run)
+        exemplars, classes = self.exemplars, np.full((len(rows), len(self.head.bias)), np.nan)
+        places = {
+            row: place for place, row in enumerate(exemplars.rows[: len(exemplars.candidates)].tolist())
+        }
+        with one_torch_thread():
+            for number in np.flatnonzero(np.isin(rows, list(places))):
+                place = [places[rows[number]]]
+                vectors = torch.from_numpy(exemplars.vectors[place][:, [0, *self.head.mix.prediction_views]])
+                own = self.head.classify(
+                    vectors.float(), torch.from_numpy(exemplars.candidates[place]).float()
+                )
+                if self.tuned is not None:
+                    own = self.tuned.blend(
+                        own, torch.from_numpy(self.tuned.held_out[place]).float().nan_to_num()
+                    )
+                classes[number] = own[0].numpy()
+        return rows, scores._replace(classes=classes)
 
     def prefetch(self, sample: Sample, run: Run) -> None:
         """Puts the tokens of a sample's extra views in the cache, for a later training."""
