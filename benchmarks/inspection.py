@@ -144,9 +144,12 @@ def best_peers(task: Path, store: Store) -> list[Row]:
 
 
 def peers(suite: Path, store: Store) -> None:
-    """Measures the peers alone."""
-    for task in TASKS:
-        print(task, best_peers(suite / task, store))
+    """Measures the peers, which takes about an hour of one core."""
+    rows = [
+        [f"`{task}`", *(spread(each["auroc"], each) for each in best_peers(suite / task, store))]
+        for task in TASKS
+    ]
+    print_table(["task", *PEERS], rows)
 
 
 def verdict_cells(results: Sequence[Row], good: str = GOOD) -> list[str]:
@@ -156,14 +159,17 @@ def verdict_cells(results: Sequence[Row], good: str = GOOD) -> list[str]:
 
 
 def verdicts(suite: Path, store: Store) -> None:
-    rows = []
-    for task in TASKS:
-        others = (f"{np.mean(each['auroc']):.1f}{mark(each)}" for each in best_peers(suite / task, store))
-        rows.append([f"`{task}`", *verdict_cells(results_of(suite / task, store)), *others])
+    found = [(f"`{task}`", results_of(suite / task, store)) for task in TASKS]
     for task in ("mixed-screw", "mixed-tiles"):
-        for name, only in ((f"`{task}`", None), ("its good parts alone", [GOOD])):
-            rows.append([name, *verdict_cells(results_of(suite / task, store, only)), "", ""])
-    print_table(["task", "AUROC", "false rejects", "missed defects", *PEERS], rows)
+        found += [
+            (f"`{task}`", results_of(suite / task, store)),
+            ("its good parts alone", results_of(suite / task, store, [GOOD])),
+        ]
+    rows = [
+        [name, f"{results[0]['auroc']['defect score']:.1f}", *verdict_cells(results)]
+        for name, results in found
+    ]
+    print_table(["task", "AUROC, first split", "all splits", "false rejects", "missed defects"], rows)
 
 
 def unseen(suite: Path, store: Store) -> None:
