@@ -6,15 +6,9 @@ python -m benchmarks.fine_tuning [--tasks tracks x-sdd]
 from benchmarks.harness import SCRATCH, Store, parser, print_table, score_task, settings_key, summary
 from benchmarks.tracks import write_task
 
-OPTIONS = {False: "`--no-fine-tune`", None: "default", True: "`--fine-tune`"}
-# The default, beside the other choice than the one that it makes.
-ROWS = {
-    "tracks": (False, None),
-    "x-sdd": (None, True),
-    "kth-tips": (None, True),
-    "magnetic-tile": (None,),
-    "neu-boxes": (None,),
-}
+OPTIONS = {False: "`--no-fine-tune`", None: "default"}
+# Where the default does not keep it, the model is that of `--no-fine-tune`.
+ROWS = {"tracks": (False, None), "x-sdd": (None,), "magnetic-tile": (None,)}
 
 
 def main() -> None:
