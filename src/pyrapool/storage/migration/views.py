@@ -107,7 +107,7 @@ def _inspector(
     return {
         "kind": "inspector",
         "products": [product],
-        "resemblance": resemblance and resemblance | {"views": 1},
+        "resemblance": resemblance and resemblance | {"views": 1, "offsets": None},
     }
 
 

@@ -180,6 +180,7 @@ class DefectResemblance(FileRecord):
     good: Matrix
     top_k: Small
     views: Small
+    offsets: Vector | None
 
 
 class Inspector(FileRecord):
