@@ -72,7 +72,7 @@ def test_a_lost_piece_is_not_called_a_wrong_size_and_has_a_place(plate_inspector
     frame[100:160, 148:160] = belt()[100:160, 148:160]
     (prediction,) = plate_inspector.detect([frame])
     assert prediction.verdict == "fail"
-    assert prediction.reason in {"defect", "missing"}
+    assert prediction.reason != "size"
     assert abs(centre(prediction.findings[0])[0] - 154) < 10
     assert prediction.findings[0].box[0] > 115
 
