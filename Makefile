@@ -30,7 +30,7 @@ lint: install
 unit-tests: install
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile -m "not slow"
 
-# Compilations and exports that take half a minute each, and that other tests cover in part.
+# Exports, compilations and trainings that take long, and that other tests cover in part.
 test-slow: install
 	$(BIN)/pytest -q --numprocesses 2 -m slow
 

@@ -71,6 +71,7 @@ def test_the_tutorial(demo_folder, code_of, pyrapool, monkeypatch):
     assert [path.name for path in Path("why").glob("*.png")] == ["1-part-2.png"]
 
 
+@pytest.mark.slow
 def test_the_guide_to_classifying(demo_folder, code_of, pyrapool):
     run_commands(code_of("docs/classify.md", "sh"), pyrapool)
     assert len(list(Path("sorted").glob("*/*.png"))) == 6

@@ -181,6 +181,7 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_quietly(model):
     command = [sys.executable, "-m", "pyrapool", "predict", model, "new"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

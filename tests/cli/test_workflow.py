@@ -53,6 +53,7 @@ def test_train_names_a_mislabelled_image_and_stores_the_policy(train, pyrapool):
     assert (summary["review_below"], summary["good"]) == (1, "slanted")
 
 
+@pytest.mark.slow
 def test_the_labelling_loop(train, pyrapool, real):
     shutil.rmtree("photos/across")
     pyrapool("train", "photos", "-o", "m", *(f"--set={key}={value}" for key, value in real.items()))

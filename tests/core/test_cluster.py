@@ -57,6 +57,7 @@ def test_a_relative_path_is_found_wherever_its_sample_lies_in_an_item(cluster, t
     assert list(found) == [(tuple, True), (Source, True)]
 
 
+@pytest.mark.slow
 def test_the_work_is_shared_and_outlives_every_worker_while_the_reader_is_paused(cluster):
     def work(shared, item, run):
         time.sleep(0.01)

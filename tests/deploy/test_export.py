@@ -90,6 +90,7 @@ def test_a_verdict_that_could_differ_is_refused(untaught_detectors, tmp_path):
         export.export_model(untaught_detectors[0], tmp_path / "m.onnx", Run())
 
 
+@pytest.mark.slow
 def test_a_graph_that_disagrees_is_not_written(stripes, tmp_path, monkeypatch):
     build = export.build_graph
     other = Classifier("mspyrpool", epochs=9, seed=1).fit(*stripes(3)).model_

@@ -207,6 +207,7 @@ def test_a_model_to_start_from_does_not_override_the_backbone(pretrained, pyrapo
     assert pyrapool(*command, "--preset", "fast")[0] == 0
 
 
+@pytest.mark.slow
 def test_resnet_50(hub, stripes):
     hub("microsoft/resnet-50")
     classifier = Classifier(backbone="microsoft/resnet-50", tokens=25, views=False).fit(*stripes(3))

@@ -83,6 +83,7 @@ def test_a_kind_of_defect_that_was_not_trained_on_does_not_pass(tiny):
     assert verdicts(classifier, parts(20, 4)).count("pass") >= 17
 
 
+@pytest.mark.slow
 def test_two_images_of_each_defect_do_not_make_good_parts_defects(real):
     # Three of the five kinds cannot be seen, so the class head tells next to nothing.
     images = parts(24, 0) + parts(2, 1, "bar") + parts(2, 2, "spot") + parts(6, 3)

@@ -254,6 +254,7 @@ def test_other_kinds_of_image_are_unknown(real, stripes):
     assert np.mean([prediction.unknown for prediction in pretrained.classify(stripes(10, seed=1)[0])]) < 0.2
 
 
+@pytest.mark.slow
 def test_a_fixed_camera_is_validated_and_knows_other_scenes(real):
     def parts(count, seed):
         random = np.random.default_rng(seed)
