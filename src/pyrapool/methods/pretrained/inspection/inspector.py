@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -119,11 +122,16 @@ def examine_parts(
     def examine(sight: Sight, mapper: Mapper) -> Examined:
         encoder, state, pieces = network.encoder, product.empty(kept), list[tuple[list[Tensor], Places]]()
         plan = encoder.plan(sight.pixels, sight.region)
-        worst, second, screened, seeds = _second_view(product, encoder, sight, run, kept, usable[-1], mapper)
+        # Two networks on a thread each are quicker than one after the other on two threads.
+        is_halved = product.screen is not None and int(plan.tiles.prod()) == 1
+        own = replace(run, each=max(1, run.each // 2)) if is_halved else run
+        tiles = encoder.tiles(sight.pixels, plan, own)
+        jobs = partial(next, tiles), partial(_second_view, product, encoder, sight, own, kept, usable[-1])
+        first, (worst, second, screened, seeds) = (mapper if is_halved else map)(call, jobs)
 
         def compared() -> Iterator[TileTokens]:
             nonlocal state
-            for tile in encoder.tiles(sight.pixels, plan, run):
+            for tile in chain([first], tiles):
                 values, state = product.step(state, tile, sight.placement, usable[0], mapper)
                 pieces.append(([values], tile.places))
                 yield tile
@@ -165,14 +173,13 @@ def _second_view(
     run: Run,
     kept: int,
     usable: Tensor | None,
-    mapper: Mapper,
 ) -> tuple[WorstTokens | None, tuple[Tensor, ...], Tensor, tuple[Tensor, Tensor] | None]:
     """Its worst tokens and its values, the screen's readings, and any close-ups as the network takes them."""
     view, placement, unread = product.views[-1], sight.placement, torch.full((2,), torch.nan)
     if isinstance(view.cut, Screen):
         patches, readings = close_ups(product.registration, view.cut, encoder, sight, run)
         (values, worst), points = (
-            view(view.empty(kept), patches, usable, mapper),
+            view(view.empty(kept), patches, usable),
             patches.places * placement.size,
         )
         second = torch.where(patches.inside, values, 0), placed(placement.pose, points)
@@ -180,7 +187,7 @@ def _second_view(
     if isinstance(view.cut, Tiling):
         encoder, worst, pieces = replace(encoder, tiling=view.cut), view.empty(kept), []
         for tile in encoder.tiles(sight.pixels, plan := encoder.plan(sight.pixels, sight.region), run):
-            values, worst = view(worst, tile_patches(product.registration, tile, placement), usable, mapper)
+            values, worst = view(worst, tile_patches(product.registration, tile, placement), usable)
             pieces.append(([values], tile.places))
         return worst, (_within(pieces, plan),), unread, None
     return None, (), unread, None
