@@ -48,6 +48,7 @@ def test_a_commands_memory_is_its_own_and_can_be_capped():
         timing.run_module(*allocate, cap_gigabytes=0.08)
 
 
+@pytest.mark.slow
 def test_icubworld_protocol(table, stripes, tmp_path):
     for seed, part in enumerate(["robot/train", "robot/test", "human/train", "human/test"]):
         write(tmp_path / part, *stripes(4, seed))

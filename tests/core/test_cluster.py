@@ -20,7 +20,7 @@ def cluster():
         yield running
 
 
-@pytest.mark.parametrize("method", ["pretrained", "llc"])
+@pytest.mark.parametrize("method", [pytest.param("pretrained", marks=pytest.mark.slow), "llc"])
 def test_a_cluster_trains_the_same_model(method, cluster, tiny, stripes, tmp_path):
     settings = tiny if method == "pretrained" else {"words": 16}
     settings = settings | ({"good": "down"} if method == "pretrained" else {})
@@ -29,6 +29,7 @@ def test_a_cluster_trains_the_same_model(method, cluster, tiny, stripes, tmp_pat
     assert (tmp_path / "here").read_bytes() == (tmp_path / "there").read_bytes()
 
 
+@pytest.mark.slow
 def test_predictions_survive_the_loss_of_a_worker(cluster, pretrained, stripes):
     images, _ = stripes(40, seed=1)
     run, found = Run(cluster=DaskCluster(cluster.scheduler_address)), []

@@ -128,7 +128,9 @@ def test_turned_and_cropped_copies_are_joined_and_recognised(originals, copies, 
 
 
 @pytest.mark.parametrize(("step", "noise"), [(0, 8), (1, 3), (8, 3)])
-@pytest.mark.parametrize("scene", [GRAVEL, data.brick()], ids=["gravel", "brick"])
+@pytest.mark.parametrize(
+    "scene", [GRAVEL, pytest.param(data.brick(), marks=pytest.mark.slow)], ids=["gravel", "brick"]
+)
 def test_each_clip_is_one_group(scene, step, noise, random):
     frames = [scene[120 * clip :, step * frame :][:96, :96] for clip in range(4) for frame in range(12)]
     groups = np.reshape(
@@ -147,7 +149,7 @@ def test_many_copies_are_one_group_even_if_they_are_most_of_the_data(copies, ran
     ] * copies + [1, 2, 3]
 
 
-@pytest.mark.parametrize("count", [4, 8, 16])
+@pytest.mark.parametrize("count", [4, 8, pytest.param(16, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("jitter", "flaw", "own_detail"), [(0, 6, 0), (2, 6, 0), (2, 16, 0), (1, 6, 2)])
 def test_parts_under_a_fixed_camera_stay_apart_and_fresh_ones_are_new(
     count, jitter, flaw, own_detail, random
@@ -339,6 +341,7 @@ def test_one_image_in_two_classes_is_reported_with_both_paths(tmp_path):
 
 
 @pytest.mark.parametrize("product", ["bottle", "juice", "board", "screw", "tyre"])
+@pytest.mark.slow
 def test_real_parts_under_a_fixed_camera_stay_apart(product, shared):
     parts = [Sample(path) for path in sorted((shared / "data" / product / "train/good").iterdir())[:12]]
     ledger = ledger_of(parts[:9])
@@ -346,6 +349,7 @@ def test_real_parts_under_a_fixed_camera_stay_apart(product, shared):
     assert not any(recognised(ledger, parts[9:]) + recognised(migrated(ledger), parts[9:]))
 
 
+@pytest.mark.slow
 def test_real_exposures_of_tiles_are_found(shared):
     table = shared / "suite/magnetic-tile/train-0.csv"
     rows = list(csv.DictReader(table.read_text().splitlines()))[200:290]

@@ -53,6 +53,7 @@ def test_a_good_part_that_was_set_aside_is_shown_and_ruled_on(visit, browser, op
     page.stores(GOOD | {"spot0.png": "spot"})
 
 
+@pytest.mark.slow
 def test_a_threshold_outlives_a_training_and_a_restart(
     visit, browser, open_session, parts, give, monkeypatch
 ):
@@ -103,6 +104,7 @@ def test_the_outline_follows_the_part(plate_inspector, belt):
     assert 80 <= np.ptp(ys) < 120 and 40 <= np.ptp(xs) < 70
 
 
+@pytest.mark.slow
 def test_zones_a_scale_and_a_cycle_time_reach_the_saved_model(
     visit, browser, open_session, parts, give, monkeypatch
 ):

@@ -194,6 +194,7 @@ def test_a_finding_is_stored_only_when_it_is_meant_and_never_comes_back(visit, b
     assert as_trained(trained.home, "spot7.png") == [("spot", filled((3, 20, 12, 30)).tolist())]
 
 
+@pytest.mark.slow
 def test_mark_train_accept_and_train_again(visit, browser, open_session, write_parts, give, tmp_path):
     names = [*(f"plain{n}.png" for n in range(7)), *(f"spot{n}.png" for n in range(7))]
     session = open_session(write_parts(tmp_path / "in", names), {"detection_steps": 60, "detection_views": 0})

@@ -184,6 +184,7 @@ def test_the_scale_is_as_fine_as_the_classes_need(fine, tiny, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_fine_flaw_in_one_of_many_classes_keeps_the_pixels(tiny, monkeypatch):
     monkeypatch.setattr(scale, "COARSEST", 64)
     monkeypatch.setattr(scale, "TRIAL_CLASSES", 3)
