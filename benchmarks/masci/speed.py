@@ -27,9 +27,10 @@ from torch.profiler import profile
 from benchmarks.harness import Row, Store, parser, print_table, settings_key
 from benchmarks.probes import of_method
 from benchmarks.timing import timed
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.methods.mspyrpool import METHOD
 from pyrapool.nn import MSPyrPool
-from pyrapool.nn.devices import keep_freed_memory, one_torch_thread
+from pyrapool.nn.devices import keep_freed_memory
 
 CLASSES = 102
 SIZE = (215, 295)

@@ -148,7 +148,7 @@ def test_maps_on_two_threads_keep_the_limits_and_restore_them(two_threads):
 def test_an_inner_map_leaves_its_caller_on_one_torch_thread():
     import torch
 
-    from pyrapool.nn.devices import one_torch_thread
+    from pyrapool.core.threads import one_torch_thread
 
     def after_a_map(_):
         list(Run(threads=2).map(abs, [1]))

@@ -9,8 +9,9 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.features.backbone import Backbone
-from pyrapool.nn.devices import keep_freed_memory, one_torch_thread, round_weights
+from pyrapool.nn.devices import keep_freed_memory, round_weights
 from pyrapool.nn.onnx_graph import Graph, open_session
 
 _backbones: WeakValueDictionary[tuple[str, bytes], Backbone] = WeakValueDictionary()

@@ -12,10 +12,11 @@ from torch.nn import functional
 
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.features.backbone import Backbone
 from pyrapool.features.runtimes import Runtime, run_backbone, shared
 from pyrapool.features.tiling import Places, Plan, Tile, Tiling, locate_tokens
-from pyrapool.nn.devices import choose_device, has_fast_bfloat16, one_torch_thread
+from pyrapool.nn.devices import choose_device, has_fast_bfloat16
 
 # An image is resized in bands of about this many values, so that its copy in double precision stays small.
 BAND = 2**21

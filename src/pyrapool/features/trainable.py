@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.features.backbone import Backbone
-from pyrapool.nn.devices import has_fast_bfloat16, one_torch_thread
+from pyrapool.nn.devices import has_fast_bfloat16
 
 # The linear layers of a block.
 LAYERS = (

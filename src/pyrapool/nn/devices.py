@@ -1,4 +1,4 @@
-"""Where a network runs, and on how many threads."""
+"""Where a network runs, and in which precision."""
 
 from functools import cache
 from warnings import warn
@@ -6,7 +6,6 @@ from warnings import warn
 import torch
 
 from pyrapool.core.errors import Notice, SettingsError, first_line
-from pyrapool.core.threads import one_torch_thread as one_torch_thread
 
 
 def choose_device(name: str) -> torch.device:

@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 from pyrapool.core.sample import Sample
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.data import load_sample
 from pyrapool.inference.drawing import png
 from pyrapool.inference.model import Model
@@ -13,7 +14,6 @@ from pyrapool.methods.pretrained.inspection.geometry import lattice, upright
 from pyrapool.methods.pretrained.inspection.product import Product
 from pyrapool.methods.pretrained.inspection.sighting import sights
 from pyrapool.methods.pretrained.predictor import Pretrained
-from pyrapool.nn.devices import one_torch_thread
 
 SIDE, STROKE = 400, 3
 UNINSPECTED, OUTLINE, ZONE = (16, 24, 34, 130), (48, 224, 112, 255), (48, 180, 255, 255)

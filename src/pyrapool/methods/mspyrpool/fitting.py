@@ -11,6 +11,7 @@ from torch import nn
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run, one_thread
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.methods.checkpoint import Checkpoint
 from pyrapool.methods.method import Fit, Task
 from pyrapool.methods.mspyrpool.augmentation import describe_augmentation
@@ -22,7 +23,7 @@ from pyrapool.methods.mspyrpool.settings import Architecture, NetworkSettings
 from pyrapool.methods.mspyrpool.stages import ConvolutionEncoder, to_network, to_pipeline
 from pyrapool.methods.mspyrpool.training import Training
 from pyrapool.methods.mspyrpool.views import MEMORY_BYTES, Views
-from pyrapool.nn.devices import choose_device, keep_freed_memory, one_torch_thread
+from pyrapool.nn.devices import choose_device, keep_freed_memory
 from pyrapool.nn.network import MSPyrPool
 
 # The pooled vectors of this many images set the centre and scale of the last layer's input.

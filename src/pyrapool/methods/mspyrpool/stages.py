@@ -13,10 +13,10 @@ from pyrapool.core.cells import Grid, cell_index
 from pyrapool.core.field import Field
 from pyrapool.core.sample import Region, Sample
 from pyrapool.core.stages import Blocks, Encoder, Gradients, Head, Pooler
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.methods.mspyrpool.framing import Framing
 from pyrapool.methods.pipeline import Pipeline
 from pyrapool.nn.description import Depth, Description
-from pyrapool.nn.devices import one_torch_thread
 from pyrapool.nn.dictionary import DictionaryPyramid, PyramidPartials
 from pyrapool.nn.kernel import CellEdges
 from pyrapool.nn.network import MSPyrPool, build_tap

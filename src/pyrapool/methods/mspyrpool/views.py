@@ -10,9 +10,9 @@ from torch import Tensor
 
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.methods.mspyrpool.framing import MIN_DEVIATION, Framing
 from pyrapool.nn.description import Description
-from pyrapool.nn.devices import one_torch_thread
 
 # Views past this total are decoded again in every epoch.
 MEMORY_BYTES = 2**30

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from pyrapool.core.predictor import Contributions
 from pyrapool.core.sample import Region
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.features.tiling import Plan
 from pyrapool.features.tokens import TileTokens
 from pyrapool.methods.pretrained.multiple_instance import MultipleInstanceClassifier
 from pyrapool.methods.pretrained.network import PretrainedNetwork
 from pyrapool.methods.pretrained.pooling import PoolingState, token_numbers
 from pyrapool.methods.pretrained.tuned_branch import TunedBranch
-from pyrapool.nn.devices import one_torch_thread
 
 
 def attribute(

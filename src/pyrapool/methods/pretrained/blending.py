@@ -11,9 +11,9 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from pyrapool.core.targets import Targets
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.methods.method import Task
 from pyrapool.methods.pretrained.mkl import MAX_MOVE, cross_entropy
-from pyrapool.nn.devices import one_torch_thread
 
 # The prior gains of the frozen and the tuned logits. Their logarithms have a standard deviation of 1.
 PRIOR_GAINS = (0.6, 1.0)

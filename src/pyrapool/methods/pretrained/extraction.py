@@ -9,6 +9,7 @@ import torch
 from pyrapool.core.rows import RowFile
 from pyrapool.core.run import Run, one_thread
 from pyrapool.core.sample import Region, Sample
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.data import load_sample
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.method import Task
@@ -21,7 +22,6 @@ from pyrapool.methods.pretrained.pooling import TokenPooling
 from pyrapool.methods.pretrained.settings import REGION_KERNELS, PretrainedSettings
 from pyrapool.methods.pretrained.views import ExtraView
 from pyrapool.methods.pretrained.whitening import Whitening
-from pyrapool.nn.devices import one_torch_thread
 from pyrapool.validation.folds import rows_by_group
 
 # PCA whitening is learned from at most so many images, tiles of each, and tokens in all.

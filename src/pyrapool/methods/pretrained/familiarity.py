@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from pyrapool.core.rows import RowFile
 from pyrapool.core.run import Run
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.features.tiling import Plan
 from pyrapool.features.tokens import TileTokens
 from pyrapool.methods.method import Task
 from pyrapool.methods.pretrained.coreset import OwnedTokens
 from pyrapool.methods.pretrained.memory_bank import MemoryBank
-from pyrapool.nn.devices import one_torch_thread
 from pyrapool.validation.folds import rows_by_group
 
 # An image is probed at the tokens of a lattice with this many a side.

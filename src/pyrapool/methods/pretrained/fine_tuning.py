@@ -15,6 +15,7 @@ import torch
 
 from pyrapool.core.errors import SettingsError
 from pyrapool.core.run import NoCache, Run, one_thread
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.data.messages import counted, examples
 from pyrapool.features.backbone import Backbone
 from pyrapool.features.tokens import TokenEncoder
@@ -36,7 +37,6 @@ from pyrapool.methods.pretrained.settings import PretrainedSettings
 from pyrapool.methods.pretrained.tuned_branch import TunedBranch, TunedNetwork
 from pyrapool.methods.pretrained.tuned_training import BATCH, Start, augmented, canvas, train_network
 from pyrapool.methods.pretrained.whitening import Whitening
-from pyrapool.nn.devices import one_torch_thread
 from pyrapool.solvers.quality import mean_quality
 from pyrapool.validation.folds import assign_folds, fold_count
 from pyrapool.validation.out_of_fold import NO_FOLD, scorable_folds

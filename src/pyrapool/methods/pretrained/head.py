@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from pyrapool.core.predictor import Scores
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.methods.pretrained.mkl import Mix
 from pyrapool.methods.pretrained.multiple_instance import MultipleInstanceClassifier
-from pyrapool.nn.devices import one_torch_thread
 
 
 class BlockNormaliser(nn.Module):

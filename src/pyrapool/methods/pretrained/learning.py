@@ -11,6 +11,7 @@ import torch
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run
 from pyrapool.core.targets import Targets
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.methods.pretrained.extraction import Features
 from pyrapool.methods.pretrained.head import BlockNormaliser, ClassHead
 from pyrapool.methods.pretrained.mkl import Mix, Problem, learn_mix, regression_targets
@@ -20,7 +21,6 @@ from pyrapool.methods.pretrained.pseudo_labels import PseudoLabels, try_unlabell
 from pyrapool.methods.pretrained.ridge import Ridge, block_kernels, solve_ridges
 from pyrapool.methods.pretrained.settings import PRIOR, PretrainedSettings
 from pyrapool.methods.pretrained.views import choose_views
-from pyrapool.nn.devices import one_torch_thread
 from pyrapool.validation.out_of_fold import NO_FOLD, out_of_fold, scorable_folds
 
 # The class maps and the kernel weights are learned from this many images, rare classes first.

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from pyrapool.core.run import Run
 from pyrapool.core.targets import Targets
-from pyrapool.nn.devices import one_torch_thread
+from pyrapool.core.threads import one_torch_thread
 
 STEPS, LEARNING_RATE, WEIGHT_DECAY, TOP_K = 30, 0.03, 0.3, 3
 # The standard deviation that a token's squared length is given in training. Its entries have about 1.

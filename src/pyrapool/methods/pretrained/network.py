@@ -18,14 +18,13 @@ from torch import Tensor, nn
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region
-from pyrapool.core.threads import Mapper, helper_thread
+from pyrapool.core.threads import Mapper, helper_thread, one_torch_thread
 from pyrapool.features.tiling import Places, Plan, arranged
 from pyrapool.features.tokens import TileTokens, TokenEncoder
 from pyrapool.methods.pretrained.detection.locator import Located, Locator
 from pyrapool.methods.pretrained.familiarity import LATTICE, ForeignScore, probe
 from pyrapool.methods.pretrained.head import ClassHead
 from pyrapool.methods.pretrained.pooling import PoolingState, TokenPooling
-from pyrapool.nn.devices import one_torch_thread
 
 
 class TokenMaps(NamedTuple):

@@ -11,6 +11,7 @@ import torch
 from pyrapool.core.predictor import Attributor, Contributions, Output, Predictor, Replay, Scores
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region, Sample
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.data import load_sample
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.pretrained.attribution import attribute, attribute_tuned
@@ -26,7 +27,6 @@ from pyrapool.methods.pretrained.network import Pooled, PretrainedNetwork
 from pyrapool.methods.pretrained.pooling import TokenPooling
 from pyrapool.methods.pretrained.tuned_branch import TunedBranch
 from pyrapool.methods.pretrained.views import ExtraView
-from pyrapool.nn.devices import one_torch_thread
 
 
 @dataclass(frozen=True, eq=False)

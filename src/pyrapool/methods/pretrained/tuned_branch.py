@@ -13,12 +13,12 @@ from torch import Tensor
 
 from pyrapool.core.run import NoCache, Run
 from pyrapool.core.sample import Region
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.features.tokens import TokenEncoder, resampled
 from pyrapool.features.trainable import LowRankUpdate
 from pyrapool.methods.pretrained.blending import Blend
 from pyrapool.methods.pretrained.multiple_instance import MultipleInstanceClassifier
 from pyrapool.methods.pretrained.whitening import Whitening
-from pyrapool.nn.devices import one_torch_thread
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,13 +16,14 @@ from torch.nn import functional
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region
 from pyrapool.core.targets import Targets
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.features.backbone import Backbone
 from pyrapool.features.tokens import TokenEncoder, resampled
 from pyrapool.features.trainable import TrainableBackbone, training_precision
 from pyrapool.methods.pretrained.multiple_instance import MultipleInstanceClassifier, fit_multiple_instance
 from pyrapool.methods.pretrained.tuned_branch import TunedNetwork
 from pyrapool.methods.pretrained.whitening import Whitening
-from pyrapool.nn.devices import choose_device, one_torch_thread
+from pyrapool.nn.devices import choose_device
 
 BATCH, BACKBONE_RATE, HEAD_RATE, WARM_UP, LABEL_SMOOTHING = 8, 2e-3, 3e-3, 0.1, 0.1
 # The most by which a view differs from its image: in the logarithms of its zoom, of each side's length, of

@@ -13,6 +13,7 @@ from pyrapool.core.detection import Detection
 from pyrapool.core.predictor import Contributions
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.features.tiling import Plan, Tiling, arranged
 from pyrapool.features.tokens import TokenEncoder, resampled
 from pyrapool.methods.pretrained.detection.decoding import decode_boxes, decode_masks
@@ -26,7 +27,6 @@ from pyrapool.methods.pretrained.detection.head import (
     token_boxes,
     weigh_by_agreement,
 )
-from pyrapool.nn.devices import one_torch_thread
 
 # The heads run on blocks of this many tokens a side, with a margin as wide as their receptive field.
 BLOCK_SIDE, MARGIN = 64, sum(DILATIONS) + 4

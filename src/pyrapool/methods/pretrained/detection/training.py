@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pyrapool.core.rows import Shelf
 from pyrapool.core.run import Run
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.methods.pretrained.detection.batches import Batch, random_batch
 from pyrapool.methods.pretrained.detection.head import (
     WIDTH,
@@ -18,7 +19,6 @@ from pyrapool.methods.pretrained.detection.head import (
 )
 from pyrapool.methods.pretrained.detection.losses import box_loss, mask_loss
 from pyrapool.methods.pretrained.detection.windows import Window
-from pyrapool.nn.devices import one_torch_thread
 
 # The crops of a batch, and their side in tokens. A box needs to see its whole object, and a mask does not.
 BOX_BATCH, MASK_BATCH = (6, 16), (6, 12)

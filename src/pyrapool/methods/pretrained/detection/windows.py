@@ -12,12 +12,12 @@ from pyrapool.core.boxes import box_areas, intersections
 from pyrapool.core.detection import GroundTruth, boxes_of
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region, Sample
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.data import load_sample
 from pyrapool.features.tiling import Tiling
 from pyrapool.features.tokens import TokenEncoder, resampled
 from pyrapool.methods.pretrained.detection.head import local_contrast
 from pyrapool.methods.pretrained.whitening import Whitening
-from pyrapool.nn.devices import one_torch_thread
 
 # The side of an augmented window in tokens, and the most plain tiles that are taken from one image.
 SIDE, MOST_TILES = 20, 24

@@ -10,6 +10,7 @@ from scipy.linalg import eigh
 
 from pyrapool.core.run import Run, one_thread
 from pyrapool.core.sample import Sample
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.data import load_sample
 from pyrapool.features.tiling import Tiling
 from pyrapool.features.tokens import TokenEncoder
@@ -22,7 +23,6 @@ from pyrapool.methods.pretrained.inspection.sighting import Sight, sights
 from pyrapool.methods.pretrained.inspection.view import Patches, References, Terms, View
 from pyrapool.methods.pretrained.memory_bank import MemoryBank
 from pyrapool.methods.pretrained.views import ANGLES, ExtraView
-from pyrapool.nn.devices import one_torch_thread
 
 # A bank is searched in this many principal components.
 COMPONENTS = 128

@@ -9,10 +9,10 @@ from scipy.special import stdtrit
 
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.methods.pretrained.inspection.gauge import Gauge
 from pyrapool.methods.pretrained.inspection.inspector import KEPT, Inspector
 from pyrapool.methods.pretrained.inspection.product import Product
-from pyrapool.nn.devices import one_torch_thread
 from pyrapool.validation.folds import rows_by_group
 
 # An image is gauged without its own fold, of this many.

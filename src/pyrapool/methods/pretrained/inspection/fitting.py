@@ -10,6 +10,7 @@ import numpy as np
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run, one_thread
 from pyrapool.core.sample import Sample
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.data import load_sample
 from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.method import Calibrated, Task
@@ -24,7 +25,6 @@ from pyrapool.methods.pretrained.inspection.product_fitting import fit_product
 from pyrapool.methods.pretrained.inspection.routing import describe, find_products
 from pyrapool.methods.pretrained.inspection.sighting import as_tensor
 from pyrapool.methods.pretrained.settings import PretrainedSettings
-from pyrapool.nn.devices import one_torch_thread
 
 # Products are told apart among this many good images, and each keeps the descriptors of so many.
 CLUSTERED_IMAGES, DESCRIPTORS = 512, 64

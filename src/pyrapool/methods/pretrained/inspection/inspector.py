@@ -14,7 +14,7 @@ from torch import Tensor
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region
-from pyrapool.core.threads import Mapper, helper_thread
+from pyrapool.core.threads import Mapper, helper_thread, one_torch_thread
 from pyrapool.features.tiling import Places, Plan, Tiling, arranged
 from pyrapool.features.tokens import TileTokens, TokenEncoder
 from pyrapool.methods.pretrained.inspection.geometry import placed
@@ -32,7 +32,6 @@ from pyrapool.methods.pretrained.inspection.screen import Screen
 from pyrapool.methods.pretrained.inspection.sighting import Sight, as_tensor, sights
 from pyrapool.methods.pretrained.inspection.view import Patches, WorstTokens
 from pyrapool.methods.pretrained.network import Pooled, PretrainedNetwork, TokenMaps
-from pyrapool.nn.devices import one_torch_thread
 
 # A prediction keeps this many of each view's worst tokens.
 KEPT = 16

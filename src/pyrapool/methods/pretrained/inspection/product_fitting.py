@@ -9,6 +9,7 @@ from scipy.ndimage import maximum_filter
 
 from pyrapool.core.run import Run, one_thread
 from pyrapool.core.sample import Sample, Zone
+from pyrapool.core.threads import one_torch_thread
 from pyrapool.data import load_sample
 from pyrapool.features.tiling import Tiling
 from pyrapool.features.tokens import TokenEncoder
@@ -33,7 +34,6 @@ from pyrapool.methods.pretrained.inspection.sighting import as_tensor, sights
 from pyrapool.methods.pretrained.inspection.synthetic_flaws import flaw_direction
 from pyrapool.methods.pretrained.inspection.zones import Zones
 from pyrapool.methods.pretrained.settings import PretrainedSettings
-from pyrapool.nn.devices import one_torch_thread
 
 # The tokens of the first view by default. A part needs fewer, since none is spent on the belt.
 PART_TOKENS, SURFACE_TOKENS = 576, 1024
