@@ -31,7 +31,7 @@ SAMPLE_IMAGES, SAMPLE_TOKENS = 8, 1152
 # The onset of the flaw term is this quantile of the lean of a typical good image's tokens.
 ONSET_QUANTILE = 0.99
 # The discount and the smoothing of a `View`, where things keep their places.
-DISCOUNT, SMOOTHING = 0.5, 0.75
+DISCOUNT, SMOOTHING = 0.5, 0.375
 # The weights that are tried for the place, the chromaticities and the lightness. Each gets the first under
 # which the scores of held-out good parts rise by at most the share that follows it, or else 0.
 PLACE, CHROMA, LIGHTNESS = ((27, 9, 3), 0.1), ((3, 1, 0.3, 0.1), 0.05), ((1, 0.3, 0.1), 0.03)
