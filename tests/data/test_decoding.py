@@ -32,6 +32,13 @@ def png(width, height, depth, rows=b"", extra=b""):
     return b"\x89PNG\r\n\x1a\n" + header + extra + pixels + png_chunk(b"IEND", b"")
 
 
+@pytest.mark.parametrize("shape", [(701, 500), (701, 500, 3), (3, 140_000, 3)])
+def test_a_large_image_is_whole_across_the_bands_in_which_it_is_scaled(shape, tmp_path):
+    stored = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    Image.fromarray(stored).save(tmp_path / "large.bmp")
+    assert_array_equal(read_image(tmp_path / "large.bmp"), stored / np.float32(255))
+
+
 @pytest.mark.filterwarnings("ignore::pyrapool.core.run.Notice")
 def test_every_real_format_gives_the_expected_pixels(shared):
     for name, expected in json.loads((shared / "formats/expected.json").read_text()).items():

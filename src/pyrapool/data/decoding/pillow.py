@@ -17,6 +17,7 @@ from pyrapool.data.decoding.pixels import arrange, check_size, flatten, scale, t
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "AVIF")
 PNG_DEPTH_BYTE = 24
+BAND_PIXELS = 2**17
 
 # Pillow's limit is lower than ours, and can only be set for the whole process. It is raised, not lifted, so
 # other code keeps a guard. Past it Pillow warns of an image that `check_size` then refuses.
@@ -61,8 +62,18 @@ def from_pillow(image: Image.Image) -> np.ndarray:
         if image.has_transparency_data:
             pixels = flatten(scale(np.asarray(image.convert(mode + "A"))))
         else:
-            pixels = scale(np.asarray(image if image.mode == mode else image.convert(mode)))
+            pixels = _in_bands(image if image.mode == mode else image.convert(mode))
     return arrange(pixels, orientation)
+
+
+def _in_bands(image: Image.Image) -> np.ndarray:
+    """Scales an 8-bit image a few rows at a time. Pillow would make two more copies of the whole."""
+    pixels = np.empty((image.height, image.width, len(image.getbands())), np.float32)
+    rows = max(1, BAND_PIXELS // image.width)
+    for top in range(0, image.height, rows):
+        band = image.crop((0, top, image.width, min(top + rows, image.height)))
+        pixels[top : top + rows] = scale(np.atleast_3d(band))
+    return pixels
 
 
 def unread_tiff(image: Image.Image) -> Path | None:
