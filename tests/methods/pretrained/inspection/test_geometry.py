@@ -54,6 +54,12 @@ def test_the_screen_takes_the_dct_of_each_cell_and_the_same_in_bands(monkeypatch
     assert torch.allclose(screen.cell_features(image, (0, 1)), whole, atol=1e-5)
 
 
+def test_the_screen_joins_squares_as_pooling_does():
+    planes, functional = torch.tensor(image_of(0, 5, 7)), torch.nn.functional
+    assert torch.allclose(screen._of_squares(torch.add, planes) / 4, functional.avg_pool2d(planes, 2, 1))
+    assert torch.equal(screen._of_squares(torch.maximum, planes), functional.max_pool2d(planes, 2, 1))
+
+
 @given(st.integers(0, 396), st.integers(0, 296), st.sampled_from([-0.3, 0.3]))
 def test_a_window_of_the_screen_holds_a_small_flaw_even_at_the_edge(x, y, contrast):
     good, flawed = torch.tensor(np.random.default_rng(0).normal(0.5, 0.03, (2, 300, 400, 1))).float()

@@ -1,6 +1,7 @@
 """The screen: a cheap look at every pixel, which chooses the few windows that the backbone reads closely."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import torch
@@ -51,7 +52,7 @@ def cell_features(image: Tensor, intensity: tuple[float, float], banded: Banded 
         for axis in (0, 1):
             edge = band.narrow(axis, band.shape[axis] - 1, 1).repeat_interleave(CELL, axis)
             band = torch.cat([band, edge], axis).narrow(axis, 0, (band.shape[axis] + CELL - 1) // CELL * CELL)
-        grey = (band @ torch.full((band.shape[2],), 1 / band.shape[2] / span))[None, None]
+        grey = (reduce(torch.add, band.unbind(2)) / (band.shape[2] * span))[None, None]
         blocks = functional.pixel_unshuffle(grey, CELL)[0].permute(1, 2, 0)
         colours = (box_mean(band, CELL, span) - low) / span
         return torch.cat([(blocks @ DCT).square_() @ BANDS, colours.expand(-1, -1, 3)], 2)
@@ -62,11 +63,17 @@ def cell_features(image: Tensor, intensity: tuple[float, float], banded: Banded 
     logs = (colours.clamp(min=0) + DARK).log()
     grey = logs.mean(1, keepdim=True)
     around = functional.avg_pool2d(grey, SURROUND, 1, SURROUND // 2, count_include_pad=False)
-    relative = functional.avg_pool2d(energies / (2 * around).exp(), 2, 1)
+    relative = _of_squares(torch.add, energies / (2 * around).exp()) / 4
     steady = torch.cat([grey - around, logs[:, ::2] - grey, (around - grey.mean()) / 4], 1)
-    extremes = functional.max_pool2d(torch.cat([grey - around, around - grey], 1), 2, 1)
+    extremes = _of_squares(torch.maximum, torch.cat([grey - around, around - grey], 1))
     # An eighth of the logarithm of an energy varies about as much as the other features do.
-    return torch.cat([(relative + 1e-4).log() / 8, functional.avg_pool2d(steady, 2, 1), extremes], 1)[0]
+    return torch.cat([(relative + 1e-4).log() / 8, _of_squares(torch.add, steady) / 4, extremes], 1)[0]
+
+
+def _of_squares(join: Callable[[Tensor, Tensor], Tensor], planes: Tensor) -> Tensor:
+    """Joins each 2 x 2 square of ... x H x W `planes`. PyTorch's pooling takes twenty times as long."""
+    pairs = join(planes[..., 1:], planes[..., :-1])
+    return join(pairs[..., 1:, :], pairs[..., :-1, :])
 
 
 class Screen(nn.Module):
