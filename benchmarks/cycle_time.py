@@ -43,7 +43,7 @@ def in_a_process(table: Path, images: Sequence[Path], commit: str | None = None)
             archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
             with tarfile.open(fileobj=BytesIO(archive)) as files:
                 files.extractall(folder, filter="data")
-        command = [sys.executable, "-P", ROOT / "benchmarks/timed_image.py", table, "{}", *images]
+        command = [sys.executable, "-P", ROOT / "benchmarks/timed_image.py", table, *images]
         source = str((folder if commit else ROOT) / "src")
         return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": source}))
 
