@@ -51,7 +51,9 @@ def of_detector() -> Row:
         "boxes": [[Annotation("crack", (10, 20, 50, 70))] for _ in masks],
     }.items():
         with cold_cache(), warnings.catch_warnings(action="ignore"):
-            short = Classifier(detect=True, device="cpu", tokens=16, detection_views=3, detection_steps=3)
+            short = Classifier(
+                detect=True, device="cpu", int8=False, tokens=16, detection_views=3, detection_steps=3
+            )
             scores = short.fit(images, annotations).model_.predictor.infer(Sample(images[0]), Run()).scores
         found[name] = [float(f"{value:.4g}") for value in scores.classes.flat]
     return found

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 from unittest.mock import patch
 
 import numpy as np
+from skimage import data
 
 from pyrapool import Classifier
 from pyrapool.methods import DEFAULT_METHOD, get_method
@@ -81,10 +82,17 @@ def of_preset(preset: str) -> Fingerprint:
 
 @cache
 def of_inspector() -> Fingerprint:
-    """Fingerprints the default method's defect scores and novelty, with one class taken as good."""
+    """Fingerprints the default method's defect scores and novelty, on a surface and under a fixed camera."""
+    random = np.random.default_rng(0)
+    scene = data.coins()[30:130, 20:130].clip(30, 220)
+    frames = list((scene + random.normal(0, 2, (7, *scene.shape))).astype(np.uint8))
+    frames[-1][30:36, 30:36] = 255
     with _isolated():
-        classifier = Classifier(device="cpu", good="0 degrees", tokens=CAPS["tokens"], fine_tune=False)
-        predictions = classifier.fit(*probe_images(6, seed=0)).classify(probe_images(1, seed=1)[0])
+        classifier = Classifier(
+            device="cpu", good="0 degrees", tokens=CAPS["tokens"], fine_tune=False, int8=False
+        )
+        predictions = [*classifier.fit(*probe_images(6, seed=0)).classify(probe_images(1, seed=1)[0])]
+        predictions += classifier.fit(frames[:-1], ["0 degrees"] * 6).classify(frames[-1:])
     values = {name: [getattr(each, name) for each in predictions] for name in ("defect_score", "novelty")}
     return {name: [float(f"{value:.5g}") for value in each] for name, each in values.items()}
 
@@ -114,6 +122,8 @@ def _trained(method: str, resolved: str) -> Fingerprint:
     settings = json.loads(resolved)
     for name in CAPS.keys() & settings.keys():
         settings[name] = CAPS[name] if settings[name] is None else min(settings[name], CAPS[name])
+    # In 8-bit integers, one last digit that a processor rounds otherwise moves a logit past the tolerance.
+    settings |= dict.fromkeys(settings.keys() & {"int8", "bfloat16"}, False)
     with _isolated():
         classifier = Classifier(method, device="cpu", **settings).fit(*probe_images(6, seed=0))
         logits = classifier.decision_function(probe_images(1, seed=1)[0])
