@@ -8,7 +8,9 @@ from benchmarks.tracks import write_task
 
 OPTIONS = {False: "`--no-fine-tune`", None: "default"}
 # Where the default does not keep it, the model is that of `--no-fine-tune`.
-ROWS = {"tracks": (False, None), "x-sdd": (None,), "magnetic-tile": (None,)}
+ROWS = {"tracks": (False, None)} | dict.fromkeys(
+    ("neu-boxes", "x-sdd", "kth-tips", "magnetic-tile", "neu-boxes-all", "neu-multilabel"), (None,)
+)
 
 
 def main() -> None:
