@@ -12,6 +12,7 @@ from pyrapool.core.source import Decoded, Record
 from pyrapool.data.decoding import decode_file
 from pyrapool.data.decoding.pixels import from_array
 from pyrapool.data.ignoring import blank_out
+from pyrapool.data.messages import naming
 from pyrapool.data.recent import decode_shared
 
 # A PIL image reads its file on first use, which two threads must not do at once.
@@ -51,12 +52,11 @@ def load_sample(sample: Sample) -> tuple[np.ndarray, Region]:
 
 def load_decoded(sample: Sample) -> tuple[Decoded, Region]:
     """`load_sample`, with what else the decoder found out."""
-    try:
+    # A listed name is relative to its list, so a message shows the path that was really tried.
+    with naming(f"{sample.place}: {sample.source}" if sample.place else sample):
         pixels, has_more_pages = _decode(sample)
         pixels = pixels if sample.hidden is None else blank_out(pixels, sample.hidden)
         region = _clip(sample.region, width=pixels.shape[1], height=pixels.shape[0])
-    except DataError as error:
-        raise DataError(f"{_describe(sample)}: {error}") from error.__cause__
     pixels = pixels.view()
     pixels.flags.writeable = False
     return Decoded(pixels, has_more_pages), region
@@ -100,8 +100,3 @@ def _clip(region: Region | None, width: int, height: int) -> Region:
             "Give pixels of the upright image."
         )
     return clipped
-
-
-def _describe(sample: Sample) -> str:
-    # A listed name is relative to its list, so the message shows the path that was really tried.
-    return f"{sample.place}: {sample.source}" if sample.place else str(sample)

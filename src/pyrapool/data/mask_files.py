@@ -5,10 +5,9 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from pyrapool.core.errors import DataError
 from pyrapool.data.decoding import TIFF_SIGNATURES, decode_file
 from pyrapool.data.decoding.pixels import arrange
-from pyrapool.data.messages import open_regular
+from pyrapool.data.messages import naming, open_regular
 
 # A value is a number or, with this bit set, a colour as 0xRRGGBB. A grey colour is the number of its level.
 COLOUR = 1 << 24
@@ -49,10 +48,8 @@ def decode_mask(path: Path) -> tuple[np.ndarray, dict[int, int]]:
 
     from pyrapool.data.decoding.pillow import orientation_of
 
-    try:
+    with naming(path):
         pixels = decode_file(path).pixels
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
     with open_regular(path) as file:
         if file.peek(4).startswith(TIFF_SIGNATURES):
             return as_values(pixels.clip(-1, COLOUR) * _tiff_scale(file, pixels)), {}

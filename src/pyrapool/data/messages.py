@@ -66,6 +66,15 @@ def file_sha256(path: Path) -> bytes:
 
 
 @contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Puts `place`, such as a file or a row, in front of the message of a `DataError` from the block."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{place}: {error}") from error.__cause__
+
+
+@contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Words a failure to open or list anything at or under `path`."""
     try:

@@ -12,7 +12,7 @@ import numpy as np
 from pyrapool.core.errors import DataError, Notice
 from pyrapool.core.source import Decoded, Planes
 from pyrapool.data.decoding.foreign import FOREIGN_SIGNATURES
-from pyrapool.data.messages import open_regular
+from pyrapool.data.messages import naming, open_regular
 from pyrapool.data.planes import ALL_PLANES, parse_planes
 
 IMAGE_SUFFIXES = frozenset(
@@ -39,10 +39,8 @@ def read_image(
     Raises:
         DataError: the file is missing, damaged, too large or not one image.
     """
-    try:
+    with naming(os.fspath(path)):
         image = decode_file(Path(path), parse_planes(channels, projection))
-    except DataError as error:
-        raise DataError(f"{os.fspath(path)}: {error}") from error.__cause__
     if image.has_more_pages:
         warn(f"{os.fspath(path)} has several pages or frames; only the first is used.", Notice, stacklevel=2)
     return image.pixels

@@ -8,10 +8,10 @@ import numpy as np
 
 from pyrapool.core import limits
 from pyrapool.core.annotation import IGNORE
-from pyrapool.core.errors import DataError
 from pyrapool.data.layouts.exports.documents import read_json, read_limited
 from pyrapool.data.layouts.exports.export import class_name
 from pyrapool.data.mask_files import as_values
+from pyrapool.data.messages import naming
 from pyrapool.data.walking import entries, has_image_suffix, is_file
 
 FILE_NAME = re.compile(
@@ -36,11 +36,9 @@ def class_names_in(folder: Path) -> ClassNames | None:
     for path in entries(folder, lambda path: bool(FILE_NAME.fullmatch(path.name)) and is_file(path)):
         rows = _rows(path)
         if rows and not any(has_image_suffix(Path(cell)) for cells in rows for cell in cells):
-            try:
+            with naming(path):
                 names = dict(pair for cells in rows for pair in _named_values(cells))
                 listed = [class_name(" ".join(cells)) for cells in rows if not names and cells != [IGNORE]]
-            except DataError as error:
-                raise DataError(f"{path}: {error}") from None
             return ClassNames(path, names or dict(enumerate(listed)), not names)
     return None
 

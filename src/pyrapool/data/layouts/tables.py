@@ -30,7 +30,7 @@ from pyrapool.data.layouts.sheets import Sheet, is_table, read_sheet
 from pyrapool.data.layouts.table_images import report_unlisted
 from pyrapool.data.layouts.table_masks import TableMasks
 from pyrapool.data.layouts.table_rows import GROUP_CELL, TableRow, check_rows, read_rows
-from pyrapool.data.messages import Notify, counted, examples
+from pyrapool.data.messages import Notify, counted, examples, naming
 from pyrapool.data.names import is_good, normal_name
 from pyrapool.data.walking import entries, is_folder, subfolders
 
@@ -204,10 +204,8 @@ def _labeller(
     if is_result or table.name == WORKBENCH_TABLE:  # These hold each name as it is, joined with bars.
         labels = {c: split_at_bars(c) if column == "labels" else (normal_name(c),) for c in cells}
     else:
-        try:
+        with naming(table):
             labels = parse_label_cells(cells, several=column == "labels")
-        except DataError as error:
-            raise DataError(f"{table}: {error}") from None
 
     def label(row: TableRow) -> None:
         if is_result:

@@ -13,7 +13,7 @@ from pyrapool.data.layouts.exports.drawings import Box, Drawing, Outline
 from pyrapool.data.layouts.exports.export import Export, Item, Mark, Parts, attributes_of, class_name, number
 from pyrapool.data.layouts.exports.run_lengths import place_runs, unpack_coco
 from pyrapool.data.layouts.layout import PART_WORD, Request, role_of, without_years
-from pyrapool.data.messages import counted
+from pyrapool.data.messages import counted, naming
 from pyrapool.data.walking import entries, is_file, is_folder, subfolders
 
 ROBOFLOW_NAME = "_annotations.coco.json"
@@ -108,10 +108,8 @@ def _has_objects(path: Path) -> bool:
 
 
 def from_json(path: Path, content: object, part: str, request: Request) -> Export:
-    try:
+    with naming(f"{path}: not COCO JSON"):
         document = shaped(CocoDocument, content)
-    except DataError as error:
-        raise DataError(f"{path}: not COCO JSON: {error}") from None
     export = _empty_export(path, part)
     export.by_label_studio = "Label Studio" in str(document.info)
     items = _items(document, export)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
 from pyrapool.data.layouts.sheets import read_text
-from pyrapool.data.messages import check_bytes, open_regular, reading
+from pyrapool.data.messages import check_bytes, naming, open_regular, reading
 
 T = TypeVar("T")
 HEAD_BYTES = 2**14
@@ -31,10 +31,8 @@ def read_limited(path: Path, limit: int) -> str:
 
 def read_json(path: Path) -> Any:
     text = read_limited(path, limits.MAX_EXPORT_BYTES)
-    try:
+    with naming(path):
         return parse_json(text)
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
 
 
 def parse_json(text: str) -> Any:

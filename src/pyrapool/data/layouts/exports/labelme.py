@@ -22,6 +22,7 @@ from pyrapool.data.layouts.exports.export import Item, Mark, attributes_of, clas
 from pyrapool.data.layouts.exports.images import UNKNOWN_SIZE, place_marks
 from pyrapool.data.layouts.exports.run_lengths import place_runs
 from pyrapool.data.layouts.layout import Request
+from pyrapool.data.messages import naming
 from pyrapool.data.names import is_good
 from pyrapool.data.rasterising import brightest_channel, encode_runs, rasterise_in
 
@@ -59,7 +60,7 @@ def is_annotation_file(path: Path) -> bool:
 def read_item(path: Path) -> Item:
     """Reads one file. Its reference is the image's path from the file's own folder."""
     content = read_json(path)
-    try:
+    with naming(path):
         document = shaped(LabelMeFile, content)
         item = Item(document.imagePath, str(path), submitted=True)
         if document.imageWidth and document.imageHeight:
@@ -81,8 +82,6 @@ def read_item(path: Path) -> Item:
                 key = position if shape.group_id is None else (mark.label, shape.group_id)
                 objects.setdefault(key, []).append(mark)
         item.marks += filter(None, map(_joined, objects.values()))
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
     return item
 
 

@@ -21,7 +21,7 @@ from pyrapool.data.layouts.exports.yolo_folders import (
     usual_parts,
 )
 from pyrapool.data.layouts.layout import Request, is_held_out, is_training, role_of
-from pyrapool.data.messages import counted, examples
+from pyrapool.data.messages import counted, examples, naming
 from pyrapool.data.walking import entries, find_images, is_file, is_folder
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -91,13 +91,11 @@ def _numbered_names(root: Path) -> dict[str, str]:
 
 def in_file(path: Path) -> Parts:
     content = read_yaml(path)
-    try:
+    with naming(f"{path}: not a description of YOLO data"):
         description = shaped(YoloDescription, content)
         if description.names is None and description.nc is None:
             raise DataError("it has no names of classes. Add them, as in names: [scratch, dent]")
         stated = shaped(StatedParts, {"parts": {k: v for k, v in content.items() if role_of(k) and v}}).parts
-    except DataError as error:
-        raise DataError(f"{path}: not a description of YOLO data: {error}") from None
     parts, usual = stated_parts(path.parent, description.path, stated), usual_parts(path.parent)
     # The folders stand in for the parts that the file leaves out or misplaces.
     for name, sources in usual.items() if parts else ():
