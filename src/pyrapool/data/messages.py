@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
-from io import BufferedReader
+from io import BufferedReader, BytesIO, TextIOWrapper
 from pathlib import Path
 from subprocess import list2cmdline
 from typing import TypeAlias
@@ -57,6 +57,21 @@ def open_regular(path: Path) -> BufferedReader:
     if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
         raise OSError(errno.EINVAL, "A pipe or device, not a file", str(path))
     return path.open("rb")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Gives the content of a file of at most `limit` bytes, or raises `DataError`."""
+    with reading(path), open_regular(path) as file:
+        check_bytes(path, path.stat().st_size, limit)
+        return file.read()
+
+
+def read_text(path: Path, limit: int, save_as: str = "UTF-8") -> str:
+    """Does what `read_bytes` does for UTF-8 text, with any byte-order mark and any kind of line end."""
+    try:
+        return TextIOWrapper(BytesIO(read_bytes(path, limit)), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise DataError(f"{path}: not UTF-8 text. Save it as {save_as}.") from None
 
 
 def file_sha256(path: Path) -> bytes:

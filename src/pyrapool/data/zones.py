@@ -9,7 +9,7 @@ from pyrapool.data.layouts.boxes import parse_region
 from pyrapool.data.layouts.columns import PATH_HEADERS, header_key
 from pyrapool.data.layouts.sheets import Sheet, check_cell, check_width, read_sheet
 from pyrapool.data.loading import load_sample
-from pyrapool.data.messages import Notify, list_problems, reading
+from pyrapool.data.messages import Notify, list_problems
 from pyrapool.data.names import normal_name
 
 COLUMNS = dict.fromkeys(PATH_HEADERS, "path") | {name: name for name in ("name", "action", *Region._fields)}
@@ -27,8 +27,7 @@ def read_zones(path: Path, notice: Notify) -> list[Zone]:
     Raises:
         DataError: the file cannot be read, or has wrong lines, which the message lists.
     """
-    with reading(path):
-        sheet = read_sheet(path, lambda cells: len(set(map(header_key, cells)) & set(COLUMNS)), notice)
+    sheet = read_sheet(path, lambda cells: len(set(map(header_key, cells)) & set(COLUMNS)), notice)
     names = [COLUMNS.get(header_key(cell), "") for cell in sheet.header]
     if wrong := [name for name in dict.fromkeys(COLUMNS.values()) if names.count(name) != 1]:
         raise DataError(f"{path}: needs one column each of {', '.join(wrong)}. {EXAMPLE}")

@@ -16,7 +16,6 @@ from pyrapool.data.layouts.layout import is_training
 from pyrapool.data.layouts.sheets import read_sheet
 from pyrapool.data.layouts.table_masks import NO_RUNS
 from pyrapool.data.layouts.table_rows import TableRow, check_rows, read_rows
-from pyrapool.data.messages import reading
 from pyrapool.data.names import natural_key, normal_name
 from pyrapool.workbench.folder import Folder
 from pyrapool.workbench.outlines import Runs, as_cell
@@ -67,8 +66,7 @@ def read_table(path: Path, folder: Folder) -> Table:
     Raises:
         DataError: it lacks a column, or has rows that cannot be read.
     """
-    with reading(path):
-        sheet = read_sheet(path, header_score, lambda _: None)
+    sheet = read_sheet(path, header_score, lambda _: None)
     columns = find_columns(path, sheet, labelled=True)
     if not columns.keys() & {"label", "labels"}:
         raise DataError(f"{path}: no column 'label'. Head the column of classes 'label'.")

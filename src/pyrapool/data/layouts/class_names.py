@@ -8,10 +8,10 @@ import numpy as np
 
 from pyrapool.core import limits
 from pyrapool.core.annotation import IGNORE
-from pyrapool.data.layouts.exports.documents import read_json, read_limited
+from pyrapool.data.layouts.exports.documents import read_json
 from pyrapool.data.layouts.exports.export import class_name
 from pyrapool.data.mask_files import as_values
-from pyrapool.data.messages import naming
+from pyrapool.data.messages import naming, read_text
 from pyrapool.data.walking import entries, has_image_suffix, is_file
 
 FILE_NAME = re.compile(
@@ -50,7 +50,7 @@ def _rows(path: Path) -> list[list[str]]:
         names = content if isinstance(content, list) else ()
         return [[key, *str(value).split(",")] for key, value in pairs] + [[str(name)] for name in names]
     # As in "2 scratch" and "128 0 0 dent", spaces part the numbers that start a line from its name.
-    text = re.sub(r"(?m)^([0-9][0-9 ]*) (?=[^\W\d])", r"\1,", read_limited(path, limits.MAX_YAML_BYTES))
+    text = re.sub(r"(?m)^([0-9][0-9 ]*) (?=[^\W\d])", r"\1,", read_text(path, limits.MAX_YAML_BYTES))
     lines = (line for line in text.split("\n") if not line.startswith("# "))
     rows = ([(quoted or plain).strip() for quoted, plain in CELL.findall(line)] for line in lines)
     return [cells for row in rows if (cells := list(filter(None, row)))]

@@ -12,7 +12,7 @@ from zipfile import ZipFile
 
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
-from pyrapool.data.messages import Notify, check_bytes, open_regular
+from pyrapool.data.messages import Notify, check_bytes, read_bytes, read_text
 from pyrapool.data.names import CONTROL_CHARACTER
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -53,7 +53,6 @@ def read_sheet(path: Path, score: HeaderScore, notice: Notify) -> Sheet:
     """Takes as the header the first of the top rows that scores best."""
     if path.suffix.lower() in UNSUPPORTED_SUFFIXES:
         raise DataError(f"{path}: {path.suffix} files are not read. Save it as .xlsx or as CSV UTF-8.")
-    check_bytes(path, path.stat().st_size, limits.MAX_TABLE_BYTES)
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         sheets = {
             title: _from_header(path, iter(rows), score) for title, rows in _workbook_rows(path).items()
@@ -62,17 +61,9 @@ def read_sheet(path: Path, score: HeaderScore, notice: Notify) -> Sheet:
         if unused := [title for title in titles[1:] if score(sheets[title].header)]:
             notice(f"{path}: reading the sheet '{titles[0]}' only, not {', '.join(map(repr, unused))}.")
         return sheets[titles[0]] if titles else Sheet([], [])
-    text = read_text(path, "Save it as CSV UTF-8.")
+    text = read_text(path, limits.MAX_TABLE_BYTES, "CSV UTF-8")
     delimiter = max(DELIMITERS, key=lambda delimiter: _best_rank(text, delimiter, score))
     return _from_header(path, _text_rows(path, text, delimiter), score, delimiter)
-
-
-def read_text(path: Path, remedy: str) -> str:
-    try:
-        with io.TextIOWrapper(open_regular(path), "utf-8-sig") as file:
-            return file.read()
-    except UnicodeDecodeError:
-        raise DataError(f"{path}: not UTF-8 text. {remedy}") from None
 
 
 def check_width(cells: list[str], sheet: Sheet) -> None:
@@ -141,7 +132,7 @@ def _workbook_rows(path: Path) -> dict[str, list[Row]]:
     """The rows of each visible sheet, with formulas as their last computed values."""
     from openpyxl import load_workbook
 
-    with open_regular(path) as file, warnings.catch_warnings():
+    with io.BytesIO(read_bytes(path, limits.MAX_TABLE_BYTES)) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # About styles, which are not read.
         try:
             unpacked = sum(member.file_size for member in ZipFile(file).infolist())

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
-from pyrapool.data.layouts.sheets import read_text
-from pyrapool.data.messages import check_bytes
+from pyrapool.data.messages import read_text
 from pyrapool.data.names import normal_name
 from pyrapool.data.walking import entries
 
@@ -49,8 +48,7 @@ def find_sets(folder: Path) -> dict[str, ImageSet]:
 
 
 def _lines(path: Path) -> list[str]:
-    check_bytes(path, path.stat().st_size, limits.MAX_TABLE_BYTES)
-    return [line.strip() for line in read_text(path, "Save it as UTF-8.").split("\n")]
+    return [line.strip() for line in read_text(path, limits.MAX_TABLE_BYTES).split("\n")]
 
 
 def _split(line: str) -> tuple[str, int] | None:

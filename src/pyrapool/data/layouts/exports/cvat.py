@@ -9,11 +9,11 @@ from xml.etree.ElementTree import Element
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
+from pyrapool.data.layouts.exports.documents import read_xml
 from pyrapool.data.layouts.exports.drawings import Box, Drawing, Outline
 from pyrapool.data.layouts.exports.export import Export, Item, Mark, Parts, attributes_of, class_name, number
 from pyrapool.data.layouts.exports.run_lengths import DAMAGED, place_runs
 from pyrapool.data.layouts.layout import Request, is_training
-from pyrapool.data.layouts.markup import read_xml
 from pyrapool.data.walking import is_file
 
 SHAPES = ("box", "ellipse", "polygon", "polyline", "mask")

@@ -1,14 +1,16 @@
-"""JSON and YAML, read within limits and checked against the shape that a format gives them."""
+"""JSON, YAML and XML, read within limits and checked against the shape that a format gives them."""
 
 import re
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml.ElementTree import fromstring
 
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
-from pyrapool.data.layouts.sheets import read_text
-from pyrapool.data.messages import check_bytes, naming, open_regular, reading
+from pyrapool.data.messages import naming, open_regular, read_bytes, read_text
 
 T = TypeVar("T")
 HEAD_BYTES = 2**14
@@ -23,14 +25,16 @@ def starts_with(path: Path, pattern: bytes) -> bool:
         return False
 
 
-def read_limited(path: Path, limit: int) -> str:
-    with reading(path):
-        check_bytes(path, path.stat().st_size, limit)
-        return read_text(path, "Save it as UTF-8.")
+def read_xml(path: Path, limit: int) -> Element:
+    content = read_bytes(path, limit)
+    try:
+        return fromstring(content)
+    except (ParseError, ValueError, LookupError) as error:  # The last two: entities, and unknown encodings.
+        raise DataError(f"{path}: not plain, well-formed XML ({error}). Export it again.") from None
 
 
 def read_json(path: Path) -> Any:
-    text = read_limited(path, limits.MAX_EXPORT_BYTES)
+    text = read_text(path, limits.MAX_EXPORT_BYTES)
     with naming(path):
         return parse_json(text)
 
@@ -50,7 +54,7 @@ def read_yaml(path: Path) -> Any:
     """With every value as text, so that classes named `007` or `no` stay as typed."""
     import yaml
 
-    text = read_limited(path, limits.MAX_YAML_BYTES)
+    text = read_text(path, limits.MAX_YAML_BYTES)
     try:
         return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:

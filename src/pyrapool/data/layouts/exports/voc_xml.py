@@ -8,10 +8,9 @@ from pyrapool.core import limits
 from pyrapool.core.errors import DataError
 from pyrapool.data.layouts.boxes import parse_region
 from pyrapool.data.layouts.columns import COORDINATES
-from pyrapool.data.layouts.exports.documents import starts_with
+from pyrapool.data.layouts.exports.documents import read_xml, starts_with
 from pyrapool.data.layouts.exports.drawings import Box, Drawing, Outline, Placed
 from pyrapool.data.layouts.exports.export import Item, Mark, attributes_of, number
-from pyrapool.data.layouts.markup import read_xml
 from pyrapool.data.names import normal_name
 
 SUFFIX = ".xml"

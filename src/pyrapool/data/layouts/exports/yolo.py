@@ -9,7 +9,7 @@ from pathlib import Path
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
 from pyrapool.data.layouts.exports.coco import CocoCategory
-from pyrapool.data.layouts.exports.documents import read_json, read_limited, read_yaml, shaped, starts_with
+from pyrapool.data.layouts.exports.documents import read_json, read_yaml, shaped, starts_with
 from pyrapool.data.layouts.exports.drawings import Box, Outline
 from pyrapool.data.layouts.exports.empty_files import doubt_empty_files, empty_files, leave_out
 from pyrapool.data.layouts.exports.export import Export, Item, Mark, Parts, class_name, number
@@ -21,7 +21,7 @@ from pyrapool.data.layouts.exports.yolo_folders import (
     usual_parts,
 )
 from pyrapool.data.layouts.layout import Request, is_held_out, is_training, role_of
-from pyrapool.data.messages import counted, examples, naming
+from pyrapool.data.messages import counted, examples, naming, read_text
 from pyrapool.data.walking import entries, find_images, is_file, is_folder
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -69,7 +69,7 @@ def in_folder(root: Path) -> Parts:
         return {}
     for name in NAMES_FILES:
         if is_file(root / name):
-            names = _numbered_names(root) or read_limited(root / name, limits.MAX_YAML_BYTES).split("\n")
+            names = _numbered_names(root) or read_text(root / name, limits.MAX_YAML_BYTES).split("\n")
             return _parts(root / name, root, YoloDescription(names), parts)
     if len(files := [path for path in entries(root) if path.suffix.lower() in YAML_SUFFIXES]) == 1:
         return in_file(files[0])
@@ -175,7 +175,7 @@ def _read(path: Path, root: Path, description: YoloDescription, sources: list[Pa
             if len(images) > 1:
                 export.problems.append(f"{labels}: {examples(images)} share it. Keep one of them.")
             try:
-                lines = read_limited(labels, limits.MAX_ANNOTATION_BYTES).split("\n")
+                lines = read_text(labels, limits.MAX_ANNOTATION_BYTES).split("\n")
             except DataError as error:
                 export.problems.append(str(error))
                 continue

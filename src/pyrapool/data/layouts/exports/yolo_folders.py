@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pyrapool.core import limits
-from pyrapool.data.layouts.exports.documents import read_limited
 from pyrapool.data.layouts.layout import is_training, role_of, without_years
+from pyrapool.data.messages import read_text
 from pyrapool.data.walking import find_images, images_in, is_folder, subfolders
 
 DARKNET_FOLDER = re.compile(r"obj_(.+)_data")
@@ -30,9 +30,7 @@ def label_files(folder: Path) -> list[Path]:
 
 
 def listed_images(listing: Path, root: Path) -> list[Path]:
-    lines = (
-        line.strip().replace("\\", "/") for line in read_limited(listing, limits.MAX_TABLE_BYTES).split("\n")
-    )
+    lines = map(str.strip, read_text(listing, limits.MAX_TABLE_BYTES).replace("\\", "/").split("\n"))
     return [_rebased(line, [listing.parent, root]) or root / line for line in dict.fromkeys(lines) if line]
 
 
