@@ -4,9 +4,7 @@ Each choice is on disk at once, and is read from there. Zones and rules are the 
 and `review --rules` take, and the commands' own readers check them.
 """
 
-import csv
-import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
-from pyrapool.data.escaping import escape_cell
+from pyrapool.data.escaping import as_csv
 from pyrapool.data.zones import read_zones
 from pyrapool.inference.model import Model
 from pyrapool.inference.rules_file import with_rules
@@ -110,7 +108,7 @@ class PartSetup:
         def table(is_relative: bool) -> bytes:
             paths = [z.image if is_relative else str(self._folder.sample(z.image).source) for z in zones]
             rows = ([path, z.name, *z.box, z.action] for path, z in zip(paths, zones, strict=True))
-            return _as_csv(["path", "name", *Region._fields, "action"], rows)
+            return as_csv(["path", "name", *Region._fields, "action"], rows)
 
         if zones:
             _try_out(table(False), lambda path: read_zones(path, _unheard), [z.name for z in zones])
@@ -118,7 +116,7 @@ class PartSetup:
 
     def store_rules(self, rules: Sequence[TypedRule], model: Model) -> None:
         """Replaces all rules, unless one does not suit the `model` as it was trained."""
-        content = _as_csv(TypedRule.model_fields, (rule.model_dump().values() for rule in rules))
+        content = as_csv(TypedRule.model_fields, (rule.model_dump().values() for rule in rules))
         scaled = model.with_policy(mm_per_pixel=self.read().mm_per_pixel)
         _try_out(content, lambda path: with_rules(scaled, path, _unheard), [rule.label for rule in rules])
         _replace(self.rules_path, content if rules else None)
@@ -140,12 +138,6 @@ class PartSetup:
         with suppress(OSError):
             return self.zones_path.read_bytes(), self.read().cycle_time
         return b"", self.read().cycle_time
-
-
-def _as_csv(header: Iterable[str], rows: Iterable[Iterable[object]]) -> bytes:
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerows([header, *([escape_cell(str(cell)) for cell in row] for row in rows)])
-    return text.getvalue().encode()
 
 
 def _try_out(content: bytes, read: Callable[[Path], object], names: list[str]) -> None:

@@ -1,14 +1,12 @@
 """The label table, as marks on images and as the CSV file that `train` reads."""
 
-import csv
-import io
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
-from pyrapool.data.escaping import escape_cell, unescape_cell
+from pyrapool.data.escaping import as_csv, unescape_cell
 from pyrapool.data.layouts.columns import COORDINATES, find_columns, header_score
 from pyrapool.data.layouts.exports.run_lengths import parse_numbers
 from pyrapool.data.layouts.label_cells import split_at_bars
@@ -116,7 +114,4 @@ def write_table(table: Table, path: Path, folder: Folder) -> bytes:
         training = next(filter(is_training, parts), "train")
         rows = [row | {"split": row.get("split", training)} for row in rows]
     header = list(dict.fromkeys(["path", label, *(column for row in rows for column in row)]))
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows([escape_cell(row.get(column, "")) for column in header] for row in rows)
-    return text.getvalue().encode()
+    return as_csv(header, ([row.get(column, "") for column in header] for row in rows))
