@@ -5,6 +5,12 @@ import json
 import numpy as np
 from PIL import Image
 
+from pyrapool.data import read_dataset
+
+
+def held_out_part(path):
+    return read_dataset(path, adding=True, notice=lambda _: None).held_out_part
+
 
 def write(root, files):
     """Writes arrays as images, text as it is and anything else as JSON. Gives the first file's path."""

@@ -13,10 +13,10 @@ from numpy.testing import assert_array_equal
 from pyrapool.core.annotation import Annotation, MaskFile, Polygons
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region
-from pyrapool.data import held_out_part, rasterise, read_dataset
+from pyrapool.data import rasterise, read_dataset
 from pyrapool.data.layouts.exports.run_lengths import place_runs
 from pyrapool.data.rasterising import encode_runs
-from tests.data.files import blob, write
+from tests.data.files import blob, held_out_part, write
 
 # `blob()`, as pycocotools and Label Studio's SDK encode it.
 COCO_COUNTS = "Z1460000000\\3"

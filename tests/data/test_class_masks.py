@@ -7,9 +7,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from pyrapool.core.errors import DataError, SettingsError
-from pyrapool.data import held_out_part, rasterise, read_dataset
+from pyrapool.data import rasterise, read_dataset
 from pyrapool.data.objects import ground_truth
-from tests.data.files import photo, write
+from tests.data.files import held_out_part, photo, write
 
 SIZE = (48, 32)
 COLOURS = np.uint8([(0, 0, 0), (250, 50, 83), (48, 112, 32)])

@@ -12,9 +12,9 @@ from skimage.measure import points_in_poly
 
 from pyrapool.core.annotation import Annotation, Polygons
 from pyrapool.core.errors import DataError
-from pyrapool.data import held_out_part, load_sample, rasterise, read_dataset
+from pyrapool.data import load_sample, rasterise, read_dataset
 from pyrapool.data.objects import ground_truth
-from tests.data.files import blob, write
+from tests.data.files import blob, held_out_part, write
 from tests.data.test_annotations import BOX, COLUMN_RUNS, SIZE, coco, cvat, label_studio, result
 from tests.data.test_sidecars import labelme, shape, voc
 

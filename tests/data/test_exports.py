@@ -8,9 +8,9 @@ from PIL import Image
 
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
-from pyrapool.data import held_out_part, load_sample, read_dataset, read_inputs
+from pyrapool.data import load_sample, read_dataset, read_inputs
 from pyrapool.data.layouts.exports.drawings import Box
-from tests.data.files import write
+from tests.data.files import held_out_part, write
 
 UPLOADS = ["/data/upload/3/8f1c2a9b-a.png", "/data/local-files/?d=line%201/b.png", "https://host/c.png?x=1"]
 RECTANGLE = {"x": 10, "y": 20, "width": 50, "height": 70, "rotation": 0, "rectanglelabels": ["dent"]}

@@ -6,7 +6,8 @@ import pytest
 
 from pyrapool.core import limits
 from pyrapool.core.errors import DataError
-from pyrapool.data import held_out_part, load_sample, read_dataset, read_inputs
+from pyrapool.data import load_sample, read_dataset, read_inputs
+from tests.data.files import held_out_part
 
 
 def contents(root, notice, **options):

@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pyrapool.core.errors import DataError
-from pyrapool.data import held_out_part, load_sample, read_dataset
+from pyrapool.data import load_sample, read_dataset
+from tests.data.files import held_out_part
 
 DIGITS = np.arange(18, dtype=np.uint8).reshape(3, 2, 3)
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyrapool.core.errors import DataError
-from pyrapool.data import held_out_part, read_dataset
+from pyrapool.data import read_dataset
 from pyrapool.data.layouts.label_cells import parse_label_cells
-from tests.data.files import write
+from tests.data.files import held_out_part, write
 
 TASK = {"1.jpg": {"dent"}, "2.jpg": {"oil stain"}, "3.jpg": {"dent", "oil stain"}}
 

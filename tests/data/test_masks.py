@@ -4,8 +4,8 @@ from numpy.testing import assert_array_equal
 from scipy.ndimage import gaussian_filter
 
 from pyrapool.core.errors import DataError
-from pyrapool.data import held_out_part, rasterise, read_dataset, read_inputs
-from tests.data.files import blob, photo, write
+from pyrapool.data import rasterise, read_dataset, read_inputs
+from tests.data.files import blob, held_out_part, photo, write
 
 
 def write_parts(root, good, bad, mask, level=255):

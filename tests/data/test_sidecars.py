@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pyrapool.core.errors import DataError
-from pyrapool.data import held_out_part, rasterise, read_dataset
-from tests.data.files import blob, write
+from pyrapool.data import rasterise, read_dataset
+from tests.data.files import blob, held_out_part, write
 
 CORNERS = [[4, 2], [9, 2], [9, 6], [4, 6]]
 

@@ -1,7 +1,8 @@
 import pytest
 
 from pyrapool.core.errors import DataError
-from pyrapool.data import held_out_part, read_dataset
+from pyrapool.data import read_dataset
+from tests.data.files import held_out_part
 
 
 def annotation(*objects):

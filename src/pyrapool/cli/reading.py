@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyrapool.core.run import Run
-from pyrapool.data import Dataset, held_out_part, read_dataset
+from pyrapool.data import Dataset, read_dataset
 
 
 class Reading(NamedTuple):
@@ -22,6 +22,3 @@ class Reading(NamedTuple):
 
     def read(self, part: str, run: Run, adding: bool = False) -> Dataset:
         return read_dataset(**self._asdict(), part=part, adding=adding, notice=run.progress.notice)
-
-    def held_out_part(self) -> str | None:
-        return held_out_part(self.path, self.format)

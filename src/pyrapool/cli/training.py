@@ -79,7 +79,7 @@ def train(
     with sole_writer(output):
         dataset = data.read("train", run)
         tests: list[Sample] = []
-        if part := data.held_out_part():
+        if part := dataset.held_out_part:
             samples = list(map(classifier.view(), data.read(part, run).samples))
             tests, _ = readable(samples, run, classifier.skip_unreadable)
 

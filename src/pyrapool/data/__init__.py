@@ -1,6 +1,6 @@
 """From the files that users have to samples, and from samples to pixels."""
 
-from pyrapool.data.dataset import Dataset, held_out_part, read_dataset
+from pyrapool.data.dataset import Dataset, read_dataset
 from pyrapool.data.decoding import decode_bytes, read_image
 from pyrapool.data.decoding.sizes import upright_size
 from pyrapool.data.escaping import escape_cell
@@ -17,7 +17,6 @@ __all__ = [
     "as_sample",
     "decode_bytes",
     "escape_cell",
-    "held_out_part",
     "list_problems",
     "load_sample",
     "parse_planes",

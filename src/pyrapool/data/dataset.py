@@ -35,12 +35,19 @@ class Dataset:
         layout: how the data was understood, in words, such as "class folders".
         images: each image once, with all its annotations, from which the samples were made. Images that
             give no sample are here too, such as those that were left empty in an export of boxes.
+        parts: the labelled parts of the data's ready split, of which this is one; none if it has no split.
     """
 
     samples: list[Sample]
     multilabel: bool
     layout: str
     images: list[AnnotatedImage] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)
+
+    @property
+    def held_out_part(self) -> str | None:
+        """The part on which to report after training: test, else validation, or `None`."""
+        return _held_out(self.parts)
 
 
 def read_dataset(
@@ -115,7 +122,6 @@ def read_dataset(
         if detect
         else make_samples(listing, path, request)
     )
-    dataset = Dataset(samples, multilabel, described, joined)
 
     classes = {label for sample in samples for label in sample.labels}
     classes |= {each.label for sample in samples for each in sample.objects or ()}
@@ -132,18 +138,7 @@ def read_dataset(
             f"{' and '.join(map(repr, alike))} in {path} are taken as different classes. "
             "If they are one, spell them alike."
         )
-    return dataset
-
-
-def held_out_part(path: str | os.PathLike[str], format: str | None = None) -> str | None:
-    """Gives the part of a ready split on which to report after training: test, else validation, or `None`."""
-    return _held_out(split_parts(path, format))
-
-
-def split_parts(path: str | os.PathLike[str], format: str | None = None) -> list[str]:
-    """Gives the labelled parts of the data's ready split; none if it has no split."""
-    with reading(Path(path)):
-        return recognise(Path(path), format).parts
+    return Dataset(samples, multilabel, described, joined, layout.parts)
 
 
 def _check_lone_class(path: Path, listing: Listing, samples: list[Sample], good: str | None) -> None:

@@ -1,15 +1,15 @@
 """The labels that a folder or file already has, in any layout that `train` reads, as a label table."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from pyrapool.core.annotation import AnnotatedImage, Annotation, MaskFile
 from pyrapool.core.errors import DataError, NoLabelsError
-from pyrapool.data.dataset import Dataset, read_dataset, split_parts
+from pyrapool.data.dataset import Dataset, read_dataset
 from pyrapool.data.layouts.folders import QUESTION
 from pyrapool.data.layouts.layout import is_held_out
 from pyrapool.data.messages import Notify, counted
@@ -34,13 +34,13 @@ class Existing:
         self.parts: dict[str, list[AnnotatedImage]] = {}
         self.layout, self._multilabel, self._data = "", False, Path(os.path.realpath(data))
         images = images and Path(os.path.realpath(images))
-        read = partial(
-            read_dataset, self._data, images=images, label_from=label_from, format=format, adding=True
-        )
+        options: dict[str, Any] = {"images": images, "label_from": label_from, "format": format}
+        # Its notices are of what training would leave out.
+        read = partial(read_dataset, self._data, adding=True, notice=lambda _: None, **options)
         try:
-            self._add("train", read)
-            for part in filter(is_held_out, split_parts(self._data, format)):
-                self._add(part, read)
+            self._add("train", training := read(part="train"))
+            for part in filter(is_held_out, training.parts):
+                self._add(part, read(part=part))
         except DataError as error:
             self.parts = {}
             if not data.is_dir():
@@ -53,8 +53,7 @@ class Existing:
         if is_batch and len({a.label for a in found}) == 1:
             self.parts = {}
 
-    def _add(self, part: str, read: Callable[..., Dataset]) -> None:
-        dataset = read(part=part, notice=lambda _: None)  # Its notices are of what training would leave out.
+    def _add(self, part: str, dataset: Dataset) -> None:
         # VOC's validation part is also in its training part.
         seen = {image.source for earlier in self.parts.values() for image in earlier}
         if new := [image for image in dataset.images if image.source not in seen]:

@@ -14,7 +14,7 @@ from pyrapool.core.evidence import Evidence
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.core.settings import as_typed
-from pyrapool.data import Dataset, held_out_part, read_dataset
+from pyrapool.data import Dataset, read_dataset
 from pyrapool.data.messages import counted, examples
 from pyrapool.data.names import is_good
 from pyrapool.inference.model import Model
@@ -166,7 +166,7 @@ def _read(labels: Labels, detect: bool, run: Run) -> tuple[Dataset, list[Sample]
     """Gives the training part of the table, and the samples of any test part."""
     # The reader's notices say what the page shows anyway, such as which images have no label.
     read = partial(read_dataset, labels.path, good=labels.good, detect=detect, notice=lambda _: None)
-    dataset, part = read(), held_out_part(labels.path)
+    dataset = read()
     several = [image for image in dataset.images if len({each.label for each in image.annotations}) > 1]
     if not detect and not dataset.multilabel and several:
         run.progress.notice(f"An image with several defects is learned as one of them: {examples(several)}.")
@@ -174,7 +174,7 @@ def _read(labels: Labels, detect: bool, run: Run) -> tuple[Dataset, list[Sample]
     if unboxed := [image for image in dataset.images if image.source not in used]:
         amount = counted(len(unboxed), "defective image")
         run.progress.notice(f"The detector leaves out {amount} with no box: {examples(unboxed)}.")
-    return dataset, read(part=part).samples if part else []
+    return dataset, read(part=dataset.held_out_part).samples if dataset.held_out_part else []
 
 
 def _pool(folder: Folder, marks: Marks, wanted: bool | None, run: Run) -> list[Sample]:
