@@ -2,11 +2,10 @@
 
 from importlib.resources import files
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import Response
 from starlette.exceptions import HTTPException
-from starlette.types import Scope
 
 from pyrapool.core.cancellation import Cancelled
 from pyrapool.core.errors import PyrapoolError
@@ -25,7 +24,7 @@ def make_app(session: Session) -> FastAPI:
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
     app.add_middleware(Gate, limits=Limits(same_origin=True), refuse=_refuse)
     for kind in (PyrapoolError, Cancelled, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _handle)
+        app.add_exception_handler(kind, _refuse)
     for add_routes in (_page_routes, add_image_routes, add_model_routes):
         add_routes(app, session)
     return app
@@ -50,14 +49,10 @@ def _page_routes(app: FastAPI, session: Session) -> None:
         return send_json(session.status())
 
 
-def _refuse(_: Scope, error: Exception) -> Response:
+def _refuse(_: object, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         # The gate's advice is about options that only `serve` has.
         return send_json({"error": error.detail.partition(". ")[0]}, error.status_code)
     if isinstance(error, RequestValidationError):
         return send_json({"error": f"The request is not valid: {error.errors()[0]['msg']}."}, 422)
     return send_json({"error": str(error)}, 409 if isinstance(error, ConflictError) else 422)
-
-
-async def _handle(request: Request, error: Exception) -> Response:
-    return _refuse(request.scope, error)

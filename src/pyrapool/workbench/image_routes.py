@@ -39,9 +39,8 @@ def _label_routes(app: FastAPI, session: Session) -> None:
         )
 
     @app.post("/api/scan")
-    def scan() -> Response:
+    def scan() -> None:
         session.scan()
-        return send_json({})
 
     @app.get("/api/groups")
     def groups() -> Response:

@@ -31,37 +31,31 @@ def _training_routes(app: FastAPI, session: Session) -> None:
         return send_json(session.results and session.results.as_json())
 
     @app.post("/api/train")
-    def train(choices: Choices) -> Response:
+    def train(choices: Choices) -> None:
         session.start_training(choices)
-        return send_json({})
 
     @app.post("/api/cancel")
-    def cancel() -> Response:
+    def cancel() -> None:
         if session.job:
             session.job.cancel()
-        return send_json({})
 
     @app.post("/api/threshold")
-    def threshold(position: Annotated[int, Body()], policy: Annotated[dict[str, float], Body()]) -> Response:
+    def threshold(position: Annotated[int, Body()], policy: Annotated[dict[str, float], Body()]) -> None:
         session.move_threshold(position, policy)
-        return send_json({})
 
     @app.post("/api/save")
-    def save(request: Saving) -> Response:
+    def save(request: Saving) -> None:
         session.start_saving(request)
-        return send_json({})
 
 
 def _station_routes(app: FastAPI, session: StationSession) -> None:
     @app.post("/api/recipe")
-    def choose_recipe(recipe: Annotated[int, Body(embed=True)]) -> Response:
+    def choose_recipe(recipe: Annotated[int, Body(embed=True)]) -> None:
         session.choose_recipe(recipe)
-        return send_json({})
 
     @app.post("/api/install")
-    def install(accept_worse: Annotated[bool, Body(embed=True)]) -> Response:
+    def install(accept_worse: Annotated[bool, Body(embed=True)]) -> None:
         session.start_installing(accept_worse)
-        return send_json({})
 
 
 def _part_routes(app: FastAPI, session: Session) -> None:
@@ -76,27 +70,23 @@ def _part_routes(app: FastAPI, session: Session) -> None:
         return send_json(stored.model_dump() | {"zones": zones, "problem": problem})
 
     @app.post("/api/part")
-    def numbers(changes: Numbers) -> Response:
+    def numbers(changes: Numbers) -> None:
         with session.changing_part() as setup:
             setup.store(**changes.model_dump(exclude_unset=True))
-        return send_json({})
 
     @app.post("/api/zones")
-    def zones(drawn: list[DrawnZone]) -> Response:
+    def zones(drawn: list[DrawnZone]) -> None:
         with session.changing_part() as setup:
             setup.store_zones(drawn)
-        return send_json({})
 
     @app.post("/api/rules")
-    def rules(typed: list[TypedRule]) -> Response:
+    def rules(typed: list[TypedRule]) -> None:
         with session.changing_part() as setup:
             setup.store_rules(typed, session.trained().plain)
-        return send_json({})
 
     @app.post("/api/time")
-    def time() -> Response:
+    def time() -> None:
         session.start_timing()
-        return send_json({})
 
     @app.get("/api/outline")
     def outline(name: str) -> Response:
