@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from pyrapool import load
-from pyrapool.core.errors import OutputError
+from pyrapool.core.errors import DataError, OutputError
 from pyrapool.core.run import Run
 from pyrapool.features import tokens
 from pyrapool.methods.pretrained.settings import PretrainedSettings
 from pyrapool.report.decisions import held_out_decisions
-from pyrapool.workbench.jobs import Job, in_growing_batches
+from pyrapool.workbench.jobs import Job, results_so_far
 from pyrapool.workbench.labels import ConflictError
 from pyrapool.workbench.learning import Choices
 from pyrapool.workbench.lookalikes import find_lookalikes
@@ -54,13 +54,10 @@ def test_lookalikes_are_found_in_the_precision_of_training(open_session, parts, 
     assert used == {True}
 
 
-def test_batches_cover_every_item_once():
-    assert [list(range(9))[batch] for batch in in_growing_batches(9, 2)] == [
-        [0, 1],
-        [2, 3],
-        [4, 5, 6, 7],
-        [8],
-    ]
+def test_results_come_in_batches_that_double(monkeypatch):
+    monkeypatch.setattr("pyrapool.workbench.jobs.FIRST_BATCH", 2)
+    rounds = results_so_far(lambda name: DataError() if name == "c" else name, list("abcdefghi"), Run(), "")
+    assert ["".join(found.values()) for found in rounds] == ["ab", "abd", "abdefgh", "abdefghi"]
 
 
 def test_a_part_that_fails_is_asked_about_first_and_never_proposed_as_good(open_session, parts, give):

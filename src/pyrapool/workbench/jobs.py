@@ -9,8 +9,11 @@ from threading import Thread
 from typing import Any
 
 from pyrapool.core.cancellation import Cancellation, Cancelled
-from pyrapool.core.errors import PyrapoolError, first_line
-from pyrapool.core.run import Progress, Run
+from pyrapool.core.errors import DataError, PyrapoolError, first_line
+from pyrapool.core.run import Progress, Result, Run
+
+# The first results are shown after so many images.
+FIRST_BATCH = 400
 
 
 @dataclass
@@ -90,8 +93,20 @@ class Job(Progress):
             self.state = "failed"
 
 
-def in_growing_batches(count: int, first: int) -> Iterator[slice]:
-    """Cuts `count` items into batches that double, so that early results show soon and seldom change."""
-    start = 0
-    while start < count:
-        yield slice(start, start := max(first, 2 * start))
+def results_so_far(
+    examine: Callable[[str], Result | DataError], names: list[str], run: Run, description: str
+) -> Iterator[dict[str, Result]]:
+    """Yields what `examine` has given for ever more of the images, by name, and last for all of them.
+
+    The batches double, so that early results show soon and seldom change. An image that gives an error is
+    left out, since its tile on the page says why.
+    """
+    found, start = {}, 0
+    with run.progress.task(description, len(names)) as advance:
+        while batch := names[start : max(FIRST_BATCH, 2 * start)]:
+            for name, result in zip(batch, run.map(examine, batch), strict=True):
+                advance()
+                if not isinstance(result, DataError):
+                    found[name] = result
+            start += len(batch)
+            yield dict(found)

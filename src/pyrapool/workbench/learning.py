@@ -24,15 +24,15 @@ from pyrapool.storage.cache import FeatureCache
 from pyrapool.training.active_learning import most_informative, predict_and_sketch
 from pyrapool.training.unlabelled import MAX_UNLABELLED
 from pyrapool.workbench.folder import Folder
-from pyrapool.workbench.jobs import in_growing_batches
+from pyrapool.workbench.jobs import results_so_far
 from pyrapool.workbench.labels import Labels
 from pyrapool.workbench.part import PartSetup
 from pyrapool.workbench.results import Results
 from pyrapool.workbench.ruling import for_any_policy
 from pyrapool.workbench.table import Marks
 
-# How many images the model asks about, and after how many the first proposals are shown.
-ASKED, FIRST_BATCH = 20, 400
+# How many images the model asks about.
+ASKED = 20
 # Unlabelled images of up to so many pixels in all take minutes, and their tokens fit the default cache.
 CHEAP_PIXELS = 300e6
 
@@ -111,7 +111,6 @@ def learn(
 def propose(results: Results, folder: Folder, run: Run) -> Iterator[dict[str, Any]]:
     """Yields the fields of `results` that hold proposals, for ever more of the images without a label."""
     model, names = results.model, [name for name in folder.files if name not in results.marks]
-    found: dict[str, tuple[Prediction, np.ndarray]] = {}
     if len(names) * folder.typical_pixels(names) > CHEAP_PIXELS:
         run = replace(run, cache=FeatureCache(writable=False))  # They would push out the labelled images.
 
@@ -122,17 +121,12 @@ def propose(results: Results, folder: Folder, run: Run) -> Iterator[dict[str, An
         evidence = for_any_policy(model, sample, evidence, result[0].findings or (), run)
         return replace(result[0], evidence=evidence), result[1]
 
-    with run.progress.task("Proposing labels", len(names)) as advance:
-        for batch in in_growing_batches(len(names), FIRST_BATCH):
-            for name, result in zip(names[batch], run.map(examine, names[batch]), strict=True):
-                advance()
-                if not isinstance(result, DataError):  # Its tile on the page says why.
-                    found[name] = result
-            examined = list(found)
-            yield {
-                "predictions": {name: prediction for name, (prediction, _) in found.items()},
-                "asked": [examined[place] for place in most_informative(list(found.values()), ASKED)],
-            }
+    for found in results_so_far(examine, names, run, "Proposing labels"):
+        examined = list(found)
+        yield {
+            "predictions": {name: prediction for name, (prediction, _) in found.items()},
+            "asked": [examined[place] for place in most_informative(list(found.values()), ASKED)],
+        }
 
 
 def _for_an_inspector(part: PartSetup, has_good: bool, detects: bool, run: Run) -> dict[str, Any]:

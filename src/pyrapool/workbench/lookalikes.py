@@ -14,14 +14,14 @@ from pyrapool.core.threads import one_thread
 from pyrapool.data import Survey, load_sample, survey
 from pyrapool.features.intensity import round_range, typical_range
 from pyrapool.workbench.folder import Folder
-from pyrapool.workbench.jobs import in_growing_batches
+from pyrapool.workbench.jobs import results_so_far
 
 if TYPE_CHECKING:
     from pyrapool.features.tokens import TokenEncoder
     from pyrapool.methods.pretrained.settings import PretrainedSettings
 
-# The intensity range is that of so many images, and the first groups are shown after so many.
-SURVEYED, FIRST_BATCH = 16, 400
+# The intensity range is that of so many images.
+SURVEYED = 16
 COMPONENTS = 48
 # N images give this times the root of N groups: too many, since a mixed group costs more than a split one.
 GROUPS_PER_ROOT = 1.5
@@ -41,26 +41,20 @@ def find_lookalikes(
     names = list(folder.files)
     encoder = _encoder(folder, names, settings, run)
     purpose = "look-alikes", encoder.backbone.digest, encoder.depths, encoder.intensity, vars(encoder.tiling)
-    vectors: dict[str, np.ndarray] = {}
 
-    def describe(name: str) -> np.ndarray | None:
+    def describe(name: str) -> np.ndarray | DataError:
         give_way()
         try:
             key = folder.cache_key(name, purpose)
             return np.frombuffer(
                 run.cache.fetch(key, lambda: _pooled(encoder, folder, name, run)), np.float16
             )
-        except DataError:  # Its tile on the page says why.
-            return None
+        except DataError as error:
+            return error
 
-    with run.progress.task("Finding look-alikes", len(names)) as advance:
-        for batch in in_growing_batches(len(names), FIRST_BATCH):
-            for name, vector in zip(names[batch], run.map(describe, names[batch]), strict=True):
-                advance()
-                if vector is not None:
-                    vectors[name] = vector
-            described = list(vectors)
-            yield [[described[row] for row in rows] for rows in cluster(np.array(list(vectors.values())))]
+    for vectors in results_so_far(describe, names, run, "Finding look-alikes"):
+        described = list(vectors)
+        yield [[described[row] for row in rows] for rows in cluster(np.array(list(vectors.values())))]
 
 
 def cluster(vectors: np.ndarray) -> list[list[int]]:
