@@ -5,11 +5,13 @@ from pathlib import Path
 from threading import Lock
 
 import numpy as np
+from PIL.Image import Image
 
 from pyrapool.core.errors import DataError
 from pyrapool.core.sample import Region, Sample
 from pyrapool.core.source import Decoded, Record
 from pyrapool.data.decoding import decode_file
+from pyrapool.data.decoding.pillow import from_pillow, has_more_pages, unread_tiff
 from pyrapool.data.decoding.pixels import from_array
 from pyrapool.data.ignoring import blank_out
 from pyrapool.data.messages import naming
@@ -27,8 +29,6 @@ def as_sample(image: object) -> Sample:
         return Sample(Path(image), name=os.fspath(image))
     if isinstance(image, np.ndarray):
         return Sample(image)
-    from PIL.Image import Image
-
     if isinstance(image, Image):
         return Sample(image, name=os.fsdecode(getattr(image, "filename", "")))
     if hasattr(image, "__array__"):
@@ -72,8 +72,6 @@ def _decode(sample: Sample) -> Decoded:
         return Decoded(from_array(source))
     if isinstance(source, Record):
         return Decoded(from_array(source.read()))
-    from pyrapool.data.decoding.pillow import from_pillow, has_more_pages, unread_tiff
-
     if (path := unread_tiff(source)) is not None:
         return decode_file(path, sample.planes)
     try:

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from pyrapool.data.decoding import TIFF_SIGNATURES, decode_file
+from pyrapool.data.decoding.pillow import orientation_of
 from pyrapool.data.decoding.pixels import arrange
 from pyrapool.data.messages import naming, open_regular
 
@@ -44,10 +46,6 @@ def decode_mask(path: Path) -> tuple[np.ndarray, dict[int, int]]:
     Raises:
         DataError: the file cannot be read.
     """
-    from PIL import Image
-
-    from pyrapool.data.decoding.pillow import orientation_of
-
     with naming(path):
         pixels = decode_file(path).pixels
     with open_regular(path) as file:

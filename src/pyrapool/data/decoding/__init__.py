@@ -12,6 +12,8 @@ import numpy as np
 from pyrapool.core.errors import DataError, Notice
 from pyrapool.core.source import Decoded, Planes
 from pyrapool.data.decoding.foreign import FOREIGN_SIGNATURES
+from pyrapool.data.decoding.heic import decode_heic
+from pyrapool.data.decoding.pillow import decode_common
 from pyrapool.data.messages import naming, open_regular
 from pyrapool.data.planes import ALL_PLANES, parse_planes
 
@@ -88,9 +90,5 @@ def _decode(file: BinaryIO, planes: Planes, alone: bool) -> Decoded:
 
         return decode_tiff(file, planes, alone)
     if head[4:8] == b"ftyp" and head[8:12] in HEIC_BRANDS and b"avif" not in head[:32]:
-        from pyrapool.data.decoding.heic import decode_heic
-
         return decode_heic(file)
-    from pyrapool.data.decoding.pillow import decode_common
-
     return decode_common(file, head)

@@ -3,7 +3,10 @@
 import re
 from pathlib import Path
 
+from PIL import Image, UnidentifiedImageError
+
 from pyrapool.data.decoding import TIFF_SIGNATURES, decode_file
+from pyrapool.data.decoding.pillow import FORMATS, orientation_of
 from pyrapool.data.messages import open_regular
 
 SIDEWAYS = (5, 6, 7, 8)
@@ -21,10 +24,6 @@ def upright_size(path: Path) -> tuple[int, int] | None:
 
 def read_header(path: Path) -> tuple[int, int, object]:
     """Gives the width and height as stored, and the EXIF orientation."""
-    from PIL import Image, UnidentifiedImageError
-
-    from pyrapool.data.decoding.pillow import FORMATS, orientation_of
-
     with open_regular(path) as file:
         if file.peek(4).startswith(TIFF_SIGNATURES):
             from tifffile import TiffFile
