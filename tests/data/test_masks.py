@@ -146,3 +146,13 @@ def test_a_tables_bad_masks_are_refused_by_row(tmp_path, heard):
 def test_the_real_masks_are_all_paired(shared, heard):
     dataset = read_dataset(shared / "data/tyre", part="test", notice=heard)
     assert all(bool(a.shape) == (a.label != "good") for image in dataset.images for a in image.annotations)
+
+
+def test_heic_photographs_of_one_name_are_no_masks(tmp_path, heard):
+    heif = pytest.importorskip("pillow_heif")
+    for seed, name in enumerate(["dent/1.heic", "good/1.heic"]):
+        (tmp_path / name).parent.mkdir()
+        heif.from_bytes("L", (20, 10), photo(seed).tobytes()).save(tmp_path / name)
+    assert len(read_dataset(tmp_path, notice=heard).samples) == 2
+    write(tmp_path, {"good/1.jpg": photo(1)})  # Phones export both.
+    assert len(read_inputs([tmp_path], notice=heard)) == 3

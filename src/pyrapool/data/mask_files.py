@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from pyrapool.data.decoding import TIFF_SIGNATURES, decode_file
+from pyrapool.data.decoding.heic import is_heic
 from pyrapool.data.decoding.pillow import orientation_of
 from pyrapool.data.decoding.pixels import arrange
 from pyrapool.data.messages import naming, open_regular
@@ -51,6 +52,8 @@ def decode_mask(path: Path) -> tuple[np.ndarray, dict[int, int]]:
     with open_regular(path) as file:
         if file.peek(4).startswith(TIFF_SIGNATURES):
             return as_values(pixels.clip(-1, COLOUR) * _tiff_scale(file, pixels)), {}
+        if is_heic(file.peek(32)):
+            return as_values(pixels * 255), {}
         with Image.open(file) as image:
             if image.mode == "P":
                 values, indices = _from_palette(np.asarray(image), image.getpalette() or [])

@@ -12,7 +12,7 @@ import numpy as np
 from pyrapool.core.errors import DataError, Notice
 from pyrapool.core.source import Decoded, Planes
 from pyrapool.data.decoding.foreign import FOREIGN_SIGNATURES
-from pyrapool.data.decoding.heic import decode_heic
+from pyrapool.data.decoding.heic import decode_heic, is_heic
 from pyrapool.data.decoding.pillow import decode_common
 from pyrapool.data.messages import naming, open_regular
 from pyrapool.data.planes import ALL_PLANES, parse_planes
@@ -22,7 +22,6 @@ IMAGE_SUFFIXES = frozenset(
     | {".webp", ".avif", ".heic", ".heif", ".hif", ".pbm", ".pgm", ".ppm", ".pnm"}
 )
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 
 def read_image(
@@ -89,6 +88,6 @@ def _decode(file: BinaryIO, planes: Planes, alone: bool) -> Decoded:
         from pyrapool.data.decoding.tiff import decode_tiff
 
         return decode_tiff(file, planes, alone)
-    if head[4:8] == b"ftyp" and head[8:12] in HEIC_BRANDS and b"avif" not in head[:32]:
+    if is_heic(head):
         return decode_heic(file)
     return decode_common(file, head)

@@ -9,6 +9,13 @@ from pyrapool.core.extras import how_to_install
 from pyrapool.core.source import Decoded
 from pyrapool.data.decoding.pixels import arrange, check_size, flatten, scale
 
+BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+
+
+def is_heic(head: bytes) -> bool:
+    """Tells whether a file that starts with these bytes is HEIC or HEIF."""
+    return head[4:8] == b"ftyp" and head[8:12] in BRANDS and b"avif" not in head[:32]
+
 
 def decode_heic(file: BinaryIO) -> Decoded:
     """The primary image, which libheif turns upright itself."""
