@@ -170,6 +170,13 @@ def test_voc_takes_the_masks_of_classes_in_the_lists_of_its_parts(tmp_path):
     check(tmp_path, ("1", "2"), format="masks")
 
 
+def test_voc_lists_that_name_no_image_with_a_mask_are_refused(tmp_path):
+    write_set(tmp_path, "JPEGImages/{}.jpg", "SegmentationClass/{}.png")
+    write(tmp_path / "ImageSets/Segmentation", {"train.txt": "0.jpg\n1.jpg", "val.txt": "2.jpg\n3.jpg"})
+    with pytest.raises(DataError, match=r"Segmentation.*without its suffix"):
+        read_dataset(tmp_path)
+
+
 @pytest.mark.parametrize("mask", ["masks/{name}/{}.png", "masks/{}_{name}.png", "{name}_masks/{}.png"])
 def test_binary_masks_may_be_filed_by_class(tmp_path, mask):
     for value, name in ((1, "dent"), (2, "scratch")):

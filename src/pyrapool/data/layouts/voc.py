@@ -43,6 +43,11 @@ def recognise_masks(path: Path) -> Layout | None:
     every = [image for same in images.values() for image in same]
     masks = pair_masks(every + files, root, are_masks=True)
     parts = {part: [_image(root, name, images) for name in sets[part].flags()] for part in _split(sets)}
+    if parts and not any(image in masks for listed in parts.values() for image in listed):
+        raise DataError(
+            f"{root / 'ImageSets' / 'Segmentation'}: its lists name no image that has a mask. "
+            "Give each line the name of an image in JPEGImages, without its suffix."
+        )
     legend = Legend((mask for own in masks.values() for mask in own), root)
     return Segmentation(root, masks, legend, parts or {"": every}).layout()
 
