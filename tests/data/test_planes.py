@@ -13,6 +13,7 @@ from pyrapool.core import limits
 from pyrapool.core.errors import DataError, SettingsError
 from pyrapool.core.sample import Planes, Region, Sample
 from pyrapool.data import decode_bytes, load_sample, parse_planes, read_image, recent, upright_size
+from pyrapool.data.zones import read_zones
 
 ZCYX = np.random.default_rng(0).integers(0, 65536, (3, 5, 6, 8), np.uint16)
 PROJECTED = {"max": ZCYX.max(0), "mean": ZCYX.mean(0), "middle": ZCYX[1]}
@@ -156,3 +157,9 @@ def test_the_options_say_what_the_pages_of_a_plainly_saved_array_are(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", ZCYX[0])
     assert_allclose(read_image(tmp_path / "a.tif", [5]), ZCYX[0, 4] / 65535, atol=1e-6)
     assert_allclose(read_image(tmp_path / "a.tif", projection="max"), ZCYX[0].max(0) / 65535, atol=1e-6)
+
+
+def test_a_zone_may_be_drawn_on_a_stack(tmp_path):
+    write(tmp_path / "stack.tif", imagej=True)
+    (tmp_path / "z.csv").write_text("path,name,xmin,ymin,xmax,ymax,action\nstack.tif,rim,2,1,99,5,ignore")
+    assert [zone.box for zone in read_zones(tmp_path / "z.csv", print)] == [(2, 1, 8, 5)]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pyrapool.core.errors import DataError
-from pyrapool.core.sample import Region, Sample, Zone
+from pyrapool.core.sample import Planes, Region, Sample, Zone
 from pyrapool.data.escaping import unescape_cell
 from pyrapool.data.layouts.boxes import parse_region
 from pyrapool.data.layouts.columns import PATH_HEADERS, header_key
@@ -57,4 +57,6 @@ def _zone(cells: dict[str, str], image: Path, sheet: Sheet) -> Zone:
     box = parse_region(
         [cells[key] for key in Region._fields], "," if sheet.delimiter in (",", "\t") else ".,"
     )
-    return Zone(name, load_sample(Sample(image, box))[1], action == "ignore", Sample(image, name=str(image)))
+    # Any plane of a stack has its size, to which the box is clipped.
+    _, box = load_sample(Sample(image, box, planes=Planes((1,), "middle")))
+    return Zone(name, box, action == "ignore", Sample(image, name=str(image)))
