@@ -199,3 +199,10 @@ def test_predictions_read_back_as_a_table(tmp_path_factory, labels, delimiter):
     samples = read_dataset(path, notice=notices.append).samples
     assert [(sample.name, sample.labels) for sample in samples] == [(f"{x}.png", (x,)) for x in labels]
     assert [notice for notice in notices if "spell them alike" not in notice] == []
+
+
+def test_with_no_good_class_an_image_may_be_ok_and_more(put, heard):
+    (table := put("a.png", "b.png") / "t.csv").write_text("path,label\na.png,ok\na.png,wave\nb.png,wave")
+    with pytest.raises(DataError, match="as good and as something else"):
+        read_dataset(table, notice=heard)
+    assert read_dataset(table, no_good=True, notice=heard).samples[0].labels == ("ok", "wave")

@@ -85,7 +85,8 @@ def _sample(image: AnnotatedImage, region: Region | None, annotations: list[Anno
 
 def _check_several(several: list[Sample], path: Path, request: Request) -> None:
     """Several labels on an image make the task multi-label, unless they contradict each other."""
-    if clashes := [s for s in several if any(is_good(label, request.good) for label in s.labels)]:
+    clashes = [s for s in several if any(is_good(label, request.good) for label in s.labels)]
+    if clashes and not request.no_good:
         raise DataError(
             list_problems(
                 f"{path} labels {counted(len(clashes), 'image')} as good and as something else. "
