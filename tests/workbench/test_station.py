@@ -39,6 +39,7 @@ def line(tiny, parts, tmp_path):
         assert station.ask(number)[1] != "pass"
         if number < 3:
             station.cycle.records.dispute(station.last.line, station.last.frame, "good")
+    station.cycle.records.dispute(station.last.line, station.last.frame, "rust|oil")  # No class is so named.
     station.stop()
     return file
 

@@ -213,7 +213,7 @@ class Labels:
         check_class_count(len(names))
         for name in names.difference(self.setup.classes):
             check_cell("The name", name)
-            if not 0 < len(name) <= MAX_NAME_LENGTH or name != normal_name(name) or "|" in name:
+            if not is_class_name(name):
                 raise DataError(f"A class takes a name of 1 to {MAX_NAME_LENGTH} characters, without a |.")
         for change in edit.changes:
             # An image that has gone keeps its rows, whose class can still be renamed.
@@ -228,6 +228,11 @@ class Labels:
                 raise DataError("The outline is too intricate for a cell of the table. Draw it in pieces.")
             if box and min(box.width, box.height) < 1:
                 raise DataError("A box must be at least a pixel wide and high.")
+
+
+def is_class_name(name: str) -> bool:
+    """Tells whether a new class may have this name."""
+    return 0 < len(name) <= MAX_NAME_LENGTH and name == normal_name(name) and "|" not in name
 
 
 def renamed_classes(earlier: Marks, now: Marks) -> dict[str, str]:

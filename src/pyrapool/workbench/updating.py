@@ -19,6 +19,7 @@ from pyrapool.report.wording import fraction
 from pyrapool.storage.locking import checksum
 from pyrapool.training.update import check_updatable
 from pyrapool.workbench.kept_parts import KeptImages, KeptPart
+from pyrapool.workbench.labels import is_class_name
 from pyrapool.workbench.results import Results
 from pyrapool.workbench.table import Marks
 
@@ -89,9 +90,9 @@ class StationResults(Results):
 
     @cached_property
     def known_labels(self) -> list[str]:
-        """The model's classes, and any others that the operator has given."""
-        disputed = (part.disputed for part in self.parts.values() if part.disputed)
-        return list(dict.fromkeys([*self.model.classes, *disputed]))
+        """The model's classes, and any others that the operator has given, if the table can hold them."""
+        disputed = (part.disputed for part in self.parts.values())
+        return list(filter(is_class_name, dict.fromkeys([*self.model.classes, *disputed])))
 
 
 def update_model(file: Path, folder: KeptImages, parts: list[str], marks: Marks, run: Run) -> Update:
