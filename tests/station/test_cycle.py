@@ -143,6 +143,7 @@ def test_no_part_passes_without_a_record(open_line, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Records, "append", refuse)
         assert station.ask(1) == (1, "review", "no-record")
+        assert (station.last.line["label"], station.last.line["review"]) == (None, True)
     until(lambda: station.cycle.ready)
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))

@@ -36,6 +36,8 @@ HANG_SECONDS = 2.0
 # At most this many images wait to be written. Further ones are not kept.
 BACKLOG = 8
 PICTURE_SIDE = 1024
+# What changes in a part's line when its verdict is taken back, so that no key still calls it good.
+WITHDRAWN = {"verdict": "review", "review": True, "label": None}
 
 Result = TypeVar("Result")
 
@@ -249,11 +251,11 @@ class Cycle:
         try:
             self.records.append(line)
             if line["verdict"] != "review" and time.monotonic() > part.trigger.at + self.settings.deadline:
-                line |= {"verdict": "review", "reason": "late", "error": "The record took too long."}
+                line |= WITHDRAWN | {"reason": "late", "error": "The record took too long."}
                 self.records.append(line)
         except OutputError as error:
             self.conditions.set("records", str(error))
-            line |= {"verdict": "review", "reason": "no-record", "error": str(error), "image": None}
+            line |= WITHDRAWN | {"reason": "no-record", "error": str(error), "image": None}
         part.line, self._part = line, None
         part.findings = () if line["error"] else getattr(judged.result, "findings", None) or ()
         self.answer = Answer(part.number, VERDICTS.index(line["verdict"]) + 1, REASONS.index(line["reason"]))
