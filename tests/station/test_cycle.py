@@ -201,6 +201,13 @@ def test_update_reads_the_disputed_verdicts(open_line, pyrapool, model_file, tmp
     assert (status, set(load(tmp_path / "new.pyra").classes_)) == (0, {"good", "=scratch"}), messages
 
 
+def test_a_dispute_joins_a_table_that_a_spreadsheet_has_saved(tmp_path):
+    (table := tmp_path / "disputed/1/labels.csv").parent.mkdir(parents=True)
+    table.write_text("path;label\na.png;dent\n")
+    Records(tmp_path, 0).dispute({"id": "b", "recipe": 1, "image": None}, Frame("b.png", None, b"1"), "pit")
+    assert table.read_text() == "path,label\na.png,dent\nb.png,pit\n"
+
+
 def test_check_names_each_mistake_by_its_line(station_file, pyrapool):
     tables = "[mqtt]\nport = 1883\nusername = 'a'\n[modbus]\nport = 99999\nprot = 1\nrecords = 'r'"
     file = station_file(tables, "keep_gb = 'lots'", "webcam", -1, "one = 'm.pyra'")

@@ -10,8 +10,6 @@
 Only what is under images/ is ever deleted.
 """
 
-import csv
-import io
 import json
 import re
 import shutil
@@ -26,7 +24,9 @@ import imagecodecs
 import numpy as np
 
 from pyrapool.core.errors import DataError, OutputError
-from pyrapool.data import escape_cell
+from pyrapool.data.escaping import as_csv, unescape_cell
+from pyrapool.data.layouts.columns import header_score
+from pyrapool.data.layouts.sheets import Sheet, read_sheet
 from pyrapool.station.journal import parse_line
 from pyrapool.station.judging import Frame
 from pyrapool.storage.atomic import make_folder, refusing_failure, write_atomically
@@ -115,10 +115,9 @@ class Records:
                 )
             else:
                 raise DataError("This part's image was not kept.")
-            rows = list(csv.reader(io.StringIO(table.read_text("utf-8-sig")))) if table.exists() else []
-            rows = [row for row in rows or [["path", "label"]] if row[:1] != [name]]
-            csv.writer(text := io.StringIO()).writerows([*rows, [name, escape_cell(label)]])
-            _write(table, text.getvalue().encode())
+            earlier = read_sheet(table, header_score, lambda _: None) if table.exists() else Sheet([], [])
+            rows = [map(unescape_cell, cells) for _, cells in earlier.rows if cells[0] != name]
+            _write(table, as_csv(earlier.header or ["path", "label"], [*rows, [name, label]]))
 
     def _make_room(self, size: int) -> bool:
         """Deletes the oldest images until `size` more bytes fit the budget, and tells whether they do."""
