@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pyrapool.core.errors.Notice")
 def write(
     path, frames, codec="libx264", pixels="yuv420p", turn=None, options=None, container_options=None, **more
 ):
-    """`more` may give the frames' `times`, the `aspect` of their pixels, and the packet that is `lost`."""
+    """`more` may give the frames' `times`, and the `aspect` of their pixels."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options=container_options) as container:
         stream = container.add_stream(
@@ -34,8 +34,19 @@ def write(
             frame = av.VideoFrame.from_ndarray(stored, "gray" if stored.dtype == np.uint8 else "gray16le")
             frame.pts = time
             packets += stream.encode(frame)
-        container.mux([each for at, each in enumerate(packets + stream.encode()) if at != more.get("lost")])
+        container.mux(packets + stream.encode())
     return path
+
+
+def lose_packet(path, lost):
+    """Copies the other packets, since a second encoding need not give the same pixels."""
+    with av.open(io.BytesIO(path.read_bytes())) as source, av.open(path, "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
+        stream.time_base = source.streams.video[0].time_base
+        for at, packet in enumerate(each for each in source.demux() if each.size):
+            if at != lost:
+                packet.stream = stream
+                target.mux(packet)
 
 
 def decoded(path):
@@ -122,7 +133,7 @@ def test_a_row_of_a_damaged_video_is_its_own_frame_or_an_error(name, codec, opti
         middle, length = len(content) * 6 // 10, len(content) // 8
         path.write_bytes(content[:middle] + bytes(length) + content[middle + length :])
     else:
-        write(path, scenes, codec, options=options, lost=19)
+        lose_packet(path, 19)
     sound, errors = [], 0
     for frame in list_frames(path, name):
         try:
