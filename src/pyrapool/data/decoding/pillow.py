@@ -72,7 +72,7 @@ def _in_bands(image: Image.Image) -> np.ndarray:
     rows = max(1, BAND_PIXELS // image.width)
     for top in range(0, image.height, rows):
         band = image.crop((0, top, image.width, min(top + rows, image.height)))
-        pixels[top : top + rows] = scale(np.atleast_3d(band))
+        pixels[top : top + rows] = scale(np.atleast_3d(np.asarray(band)))
     return pixels
 
 
