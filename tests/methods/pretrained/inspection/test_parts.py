@@ -139,3 +139,17 @@ def test_a_second_product_does_not_hide_the_defects_of_the_first(tiny):
     assert len(both.model_.predictor.inspector.products) == 2
     assert [each.verdict for each in both.classify(dented)] == ["fail"] * 4
     assert [each.verdict for each in both.classify(sheets(10, 3, (170, 90, 60), 40))].count("pass") >= 8
+
+
+def test_a_good_part_that_widens_a_limit_does_not_raise_the_threshold_too(tiny, belt):
+    good = [belt((x, 130, 0), seed=seed) for seed, x in enumerate((150, 180))]
+    inspector = Classifier(view_tokens=144, close_ups=3, **tiny).fit(good, ["good"] * 2)
+    assert inspector.model_.policy.limits.threshold < 5
+    assert answers(inspector, belt((150, 130, 0, {"spot": True}), seed=2))[0][0] == "fail"
+
+
+def test_a_part_like_the_worst_good_one_lies_on_the_threshold(plate_inspector):
+    (product,) = plate_inspector.model_.predictor.inspector.products
+    readings = torch.from_numpy(product.remembered.readings[~product.remembered.set_aside])
+    threshold = plate_inspector.model_.policy.limits.threshold
+    assert float(product.gauge(readings).max()) == pytest.approx(threshold, abs=1e-3)

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run
 from pyrapool.core.threads import one_torch_thread
-from pyrapool.methods.pretrained.inspection.gauge import Gauge
+from pyrapool.methods.pretrained.inspection.gauge import IS_LIMIT, Gauge
 from pyrapool.methods.pretrained.inspection.inspector import KEPT, Inspector
 from pyrapool.methods.pretrained.inspection.product import Product
 from pyrapool.validation.folds import rows_by_group
@@ -81,6 +81,34 @@ def gauged(
         gauge = Gauge.fit(known[others], sets_rate[others])
         result[folds == fold] = gauge(torch.from_numpy(readings[folds == fold])).numpy()
     return np.where(np.isnan(readings[:, :1]), np.nan, result)
+
+
+def held_out(product: Product, readings: np.ndarray, is_good: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Puts the N x readings of a product's remembered images on the scale that the threshold is set on.
+
+    The scores are `gauged`. The limits are the product's own, which every trusted part has widened for
+    itself. If such a part also raised the threshold, one that lies a little askew would let any defect pass.
+    """
+    remembered = product.remembered
+    assert remembered is not None
+    scale = remembered.readings, remembered.trusted(is_good), remembered.sets_rate
+    scores = gauged(readings, *scale, groups[remembered.rows])
+    return np.where(IS_LIMIT & ~np.isnan(scores), product.gauge(torch.from_numpy(readings)).numpy(), scores)
+
+
+def gauged_without(product: Product, left_out: np.ndarray, is_good: np.ndarray) -> Product:
+    """Returns the product with the scale of scores under which the training rows `left_out` were held out.
+
+    The worst good part sets the threshold, by its score on the scale of the others. If it then widened the
+    scale too, it would count twice, and parts that are far worse than it would pass.
+    """
+    remembered = product.remembered
+    assert remembered is not None
+    trusted = remembered.trusted(is_good)
+    others = (remembered.sets_rate & ~left_out[remembered.rows])[trusted]
+    return (
+        replace(product, gauge=Gauge.fit(remembered.readings[trusted], others)) if others.any() else product
+    )
 
 
 def calibrated(

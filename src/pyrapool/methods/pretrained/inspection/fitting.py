@@ -16,7 +16,7 @@ from pyrapool.features.tokens import TokenEncoder
 from pyrapool.methods.method import Calibrated, Task
 from pyrapool.methods.pretrained.coreset import OwnedTokens
 from pyrapool.methods.pretrained.inspection.bank_fitting import Cutter, filled_view
-from pyrapool.methods.pretrained.inspection.calibration import calibrated, gauged, rescored
+from pyrapool.methods.pretrained.inspection.calibration import calibrated, gauged_without, held_out, rescored
 from pyrapool.methods.pretrained.inspection.gauge import READINGS
 from pyrapool.methods.pretrained.inspection.inspector import KEPT, Inspector
 from pyrapool.methods.pretrained.inspection.known_defects import fit_resemblance
@@ -129,15 +129,20 @@ def calibrate_inspector(
         product, tokens = calibrated(product, is_good, task.certain_groups, is_fresh, run)
         assert product.remembered is not None
         rows, readings, _, sets_rate[rows], aside[rows] = vars(product.remembered).values()
-        scale = readings, is_good[rows] & ~aside[rows] & ~np.isnan(readings[:, 0]), sets_rate[rows]
-        own[rows] = cautious[rows] = gauged(readings, *scale, task.certain_groups[rows])
+        own[rows] = cautious[rows] = held_out(product, readings, is_good, task.certain_groups)
         if len(set(task.groups[rows])) < len(set(task.certain_groups[rows])):
-            cautious[rows] = gauged(rescored(product, task.groups, run).readings, *scale, task.groups[rows])
+            cautious[rows] = held_out(
+                product, rescored(product, task.groups, run).readings, is_good, task.groups
+            )
         worst |= {
             row: each[..., : len(product.views[0].flaw_direction)]
             for row, each in zip(rows.tolist(), tokens, strict=False)
         }
-        products.append(replace(product, remembered=product.remembered.take(slice(len(tokens)))))
+        products.append(product)
+
+    highest = np.where(is_good & sets_rate & ~aside, np.nan_to_num(own.max(axis=1), nan=-np.inf), -np.inf)
+    is_highest = task.certain_groups == task.certain_groups[highest.argmax()]
+    final = tuple(_with_worst_tokens(gauged_without(each, is_highest, is_good)) for each in products)
 
     rows, resemblances = np.array(list(worst)), np.full(count, np.nan)
     strongest, sides = (
@@ -157,10 +162,17 @@ def calibrate_inspector(
     # Where all good parts may be copies of one, nothing more cautious can be measured.
     cautious = np.where(np.isnan(cautious), own, np.fmax(cautious, own))
     return (
-        Inspector(tuple(products), resemblance),
+        Inspector(final, resemblance),
         scores(cautious),
         Calibrated(scores(own), sets_rate, aside),
     )
+
+
+def _with_worst_tokens(product: Product) -> Product:
+    """The product, remembering only the images whose worst tokens it has. They come first."""
+    remembered = product.remembered
+    assert remembered is not None
+    return replace(product, remembered=remembered.take(slice(len(remembered.worst))))
 
 
 def _with_records(product: Product, records: dict[int, Record], task: Task) -> Product:

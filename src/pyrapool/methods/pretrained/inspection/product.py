@@ -43,6 +43,10 @@ class Remembered:
     sets_rate: np.ndarray
     set_aside: np.ndarray
 
+    def trusted(self, is_good: np.ndarray) -> np.ndarray:
+        """Marks the images that the gauge learns from, given which of all training rows are good."""
+        return is_good[self.rows] & ~self.set_aside & ~np.isnan(self.readings[:, 0])
+
     def take(self, chosen: np.ndarray | slice) -> "Remembered":
         """Returns some of the images, all of which must have their worst tokens."""
         return Remembered(*(each[chosen] for each in vars(self).values()))
