@@ -1,6 +1,7 @@
 """The loop over many samples that `predict` and `detect` share: in order, and past any unreadable one."""
 
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import TypeVar
 
 from pyrapool.core.errors import DataError
@@ -16,7 +17,7 @@ def examine_each(
     model: Shared,
     samples: Collection[Sample],
     run: Run,
-    examine: Callable[[Shared, Sample, Run], tuple[Prediction, Extra]],
+    examine: Callable[[Shared, Sample, Run], tuple[Prediction, Extra] | DataError],
     description: str,
 ) -> Iterator[tuple[Prediction, Extra] | DataError]:
     """Yields what `examine` makes of each sample, or its error if it cannot be read; then gives the notices.
@@ -28,7 +29,7 @@ def examine_each(
         examine: gives a sample's prediction, and anything else that the caller needs from the worker.
         description: of the work, for the progress bar.
     """
-    caveats, results = Caveats(), run.spread(attempt, (model, examine), samples, description)
+    caveats, results = Caveats(), run.spread(partial(attempt, examine), model, samples, description)
     for result, sample in zip(results, samples, strict=True):
         if not isinstance(result, DataError):
             caveats.add(sample, result[0])
@@ -37,10 +38,9 @@ def examine_each(
 
 
 def attempt(
-    shared: tuple[Shared, Callable[[Shared, Sample, Run], Extra]], sample: Sample, run: Run
+    examine: Callable[[Shared, Sample, Run], Extra], model: Shared, sample: Sample, run: Run
 ) -> Extra | DataError:
-    """Returns what the function makes of the model and one sample, or the error of reading that."""
-    model, examine = shared
+    """Returns what `examine` makes of the model and one sample, or the error of reading that."""
     try:
         return examine(model, sample, run)
     except DataError as error:

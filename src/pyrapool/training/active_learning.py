@@ -8,8 +8,9 @@ from scipy.sparse import csr_array
 from pyrapool.core.errors import DataError
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
+from pyrapool.inference.batches import examine_each
 from pyrapool.inference.model import Model
-from pyrapool.inference.prediction import Caveats, Prediction
+from pyrapool.inference.prediction import Prediction
 from pyrapool.solvers.sketch import count_sketch
 
 SKETCH_WIDTH = 256
@@ -21,12 +22,8 @@ def pick_for_labelling(
     model: Model, samples: Sequence[Sample], count: int, run: Run
 ) -> list[tuple[Prediction | DataError, Sample]]:
     """`count` samples that are uncertain and varied, and any that cannot be read; in input order."""
-    results = list(run.spread(predict_and_sketch, model, samples, "Classifying"))
+    results = list(examine_each(model, samples, run, predict_and_sketch, "Classifying"))
     usable = {row: result for row, result in enumerate(results) if not isinstance(result, DataError)}
-    caveats = Caveats()
-    for row, (prediction, _) in usable.items():
-        caveats.add(samples[row], prediction)
-    caveats.announce(run)
     rows = list(usable)
     chosen = {rows[place] for place in most_informative(list(usable.values()), count)}
     return [
