@@ -39,6 +39,11 @@ class Decision(NamedTuple):
         """The reason as a word, which is empty for a pass."""
         return REASONS[self.reason_code]
 
+    @property
+    def is_unexplained(self) -> bool:
+        """Whether the score is over the limit although no finding counts against the part."""
+        return self.score > 0 and all(self.excused)
+
 
 def decide(evidence: Evidence, policy: Policy, xp: ModuleType = np) -> Decision:
     """Decides on one part. More evidence of a defect never makes it pass, and nor does a stricter policy.
@@ -57,9 +62,7 @@ def decide(evidence: Evidence, policy: Policy, xp: ModuleType = np) -> Decision:
             anomaly = min(anomaly, evidence.unexplained)
         scores.append(anomaly - (limits.threshold or 0))
     if evidence.near_miss is not None:
-        scores.append(
-            max([evidence.near_miss, *(each.score for each in counted)]) if counted else evidence.near_miss
-        )
+        scores.append(max([evidence.near_miss, *(each.score for each in counted)]))
     if counted:
         allowed = {rule.label for rule in policy.rules if rule.allows_any}
         cause = REASONS.index("rule") if {each.label for each in counted} <= allowed else DEFECT

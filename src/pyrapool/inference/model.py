@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from pyrapool.core.detection import finding_score
 from pyrapool.core.errors import DataError, SettingsError
 from pyrapool.core.evidence import Evidence
 from pyrapool.core.predictor import Output, Predictor, Scores
@@ -24,7 +23,7 @@ from pyrapool.features.intensity import IntensityRange
 from pyrapool.inference.batches import examine_each
 from pyrapool.inference.decision import Decision, decide
 from pyrapool.inference.findings import ANOMALY, Finding, in_zones, measure
-from pyrapool.inference.objects import painted_out, sized
+from pyrapool.inference.objects import confident, painted_out, sized
 from pyrapool.inference.policy import Limits, Policy
 from pyrapool.inference.prediction import Prediction
 from pyrapool.inference.rough import EVEN, anomaly_detections
@@ -314,7 +313,7 @@ class Model:
             replace(each, excused=excused) for each, excused in zip(findings, decision.excused, strict=True)
         ]
         prediction = self._decided(replace(prediction, evidence=evidence), decision, findings)
-        if decision.score > 0 and all(decision.excused):
+        if decision.is_unexplained:
             findings += self.rough_findings(prediction, output, region)
         return replace(
             prediction, findings=in_zones(sorted(findings, key=lambda each: -each.confidence), output.zones)
@@ -342,29 +341,15 @@ class Model:
     ) -> tuple[Evidence, list[Finding]]:
         """Adds a detector's findings to the evidence, and returns them too."""
         candidates, least = output.detections or (), self.min_confidence
-        findings = [
-            measure(each, self.classes, self.policy.mm_per_pixel)
-            for each in candidates
-            if each.confidence >= least
-        ]
-        near_miss = finding_score(
-            max((each.confidence for each in candidates if each.confidence < least), default=0), least
-        )
+        findings, near_miss = confident(candidates, least, self.classes, self.policy.mm_per_pixel)
         seen = set(compress(self.classes, output.scores.classes[0] > 0)) - {each.label for each in findings}
         evidence = replace(
             evidence, objects=sized(findings, region, least), near_miss=near_miss, hidden=tuple(sorted(seen))
         )
         # The second look takes as long as the first, so it is left out where it could not change the verdict.
-        if (
-            findings
-            and self.inspects
-            and (decision := decide(evidence, self.policy)).score > 0
-            and all(decision.excused)
-        ):
-            evidence = replace(
-                evidence,
-                unexplained=self.predictor.anomaly(Sample(painted_out(pixels, findings), region), run),
-            )
+        if findings and self.inspects and decide(evidence, self.policy).is_unexplained:
+            rest = Sample(painted_out(pixels, findings), region)
+            evidence = replace(evidence, unexplained=self.predictor.anomaly(rest, run))
         return evidence, findings
 
     def _decided(self, prediction: Prediction, decision: Decision, findings: list[Finding]) -> Prediction:

@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 from scipy.ndimage import binary_dilation, distance_transform_edt, label
 
-from pyrapool.core.detection import connected_parts, finding_score
+from pyrapool.core.detection import Detection, GroundTruth, connected_parts, finding_score
 from pyrapool.core.evidence import Sized
 from pyrapool.core.sample import Region
-from pyrapool.inference.findings import Finding, paint
+from pyrapool.inference.findings import Finding, measure, paint
 from pyrapool.inference.measuring import count_pieces, reduced
 
 # Findings of one class may be pieces of one if they lie in neighbouring cells of this many pixels a side.
@@ -18,6 +18,20 @@ GAP = 8
 # A finding is painted out with a rim of this many pixels, for the blur of its edge and the error of its mask.
 RIM = 3
 _DIRECTIONS = np.array([(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x])
+
+
+def confident(
+    candidates: Sequence[Detection], least: float, classes: tuple[str, ...], mm_per_pixel: float | None = None
+) -> tuple[list[Finding], float]:
+    """Returns the candidates of `least` confidence or more, as findings; and the `near_miss` of the rest."""
+    findings = [measure(each, classes, mm_per_pixel) for each in candidates if each.confidence >= least]
+    strongest = max((each.confidence for each in candidates if each.confidence < least), default=0)
+    return findings, finding_score(strongest, least)
+
+
+def as_marked(truth: GroundTruth, classes: tuple[str, ...], width: int, height: int) -> tuple[Sized, ...]:
+    """Returns what was marked on an image of this size, as the rules would see it."""
+    return sized([measure(each, classes, None) for each in truth.objects], Region(0, 0, width, height), 0.5)
 
 
 def sized(findings: Sequence[Finding], region: Region, min_confidence: float) -> tuple[Sized, ...]:

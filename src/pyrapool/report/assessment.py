@@ -17,8 +17,9 @@ from pyrapool.data.messages import examples
 from pyrapool.data.names import is_good, lookalikes
 from pyrapool.data.objects import ground_truth
 from pyrapool.inference.detecting import detect_each
-from pyrapool.inference.findings import ANOMALY, measure
+from pyrapool.inference.findings import ANOMALY
 from pyrapool.inference.model import Model
+from pyrapool.inference.objects import confident
 from pyrapool.inference.prediction import Prediction
 from pyrapool.inference.rows import describe_sample
 from pyrapool.report.decisions import Decisions, held_out_acceptable, inspection_json, review_table
@@ -342,10 +343,7 @@ def _held_out_comparison(
     if (found := held_out.detections) is None:
         return None
     scale, least = model.policy.mm_per_pixel, model.min_confidence
-    findings = [
-        [measure(each, model.classes, scale) for each in found.get(row, ()) if each.confidence >= least]
-        for row in rows
-    ]
+    findings = [confident(found.get(row, ()), least, model.classes, scale)[0] for row in rows]
     truths = [
         ground_truth(samples[held_out.rows[row]], model.classes, tuple(held_out.sizes[row].tolist()))
         if row in found

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from pyrapool.core.detection import Detection, GroundTruth
-from pyrapool.core.sample import Region
 from pyrapool.inference.drawing import AMBER, GREEN, RED, Mark, finding_marks
-from pyrapool.inference.findings import Finding, measure
+from pyrapool.inference.findings import Finding
 from pyrapool.inference.model import Model
-from pyrapool.inference.objects import sized
+from pyrapool.inference.objects import as_marked
 from pyrapool.validation.detection_metrics import FALSE, DetectionFigures, detection_figures, match
 
 
@@ -58,8 +57,7 @@ class Comparison:
         model, truth = self.model, self.truths[row]
         if truth is None or not model.policy.rules or any(each.label is None for each in truth.objects):
             return False
-        marked = [measure(each, model.classes, model.policy.mm_per_pixel) for each in truth.objects]
-        return model.policy.accepts(sized(marked, Region(0, 0, width, height), model.min_confidence))
+        return model.policy.accepts(as_marked(truth, model.classes, width, height))
 
     def rows_with_missed(self) -> list[int]:
         """Returns the rows with a missed object; first those in which nothing at all was found."""

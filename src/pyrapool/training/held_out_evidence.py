@@ -1,19 +1,14 @@
 """The evidence that each training image gave while it was held out, for a model with a memory bank."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 import numpy as np
 
-from pyrapool.core.detection import Detection, finding_score
 from pyrapool.core.evidence import Sized
 from pyrapool.core.predictor import Scores
 from pyrapool.core.run import Run
-from pyrapool.core.sample import Region, Sample
+from pyrapool.core.sample import Sample
 from pyrapool.data import load_sample
 from pyrapool.data.objects import ground_truth
-from pyrapool.inference.findings import measure
-from pyrapool.inference.objects import painted_out, sized
+from pyrapool.inference.objects import as_marked, confident, painted_out, sized
 from pyrapool.methods.method import Fit, Task
 from pyrapool.validation.calibration import probabilities
 from pyrapool.validation.folds import rows_by_group
@@ -48,31 +43,26 @@ def fit_inspection(
     named = np.nan_to_num(named_defect(probabilities(logits, False), task.good)) * (not task.detect)
     rows = np.flatnonzero(~np.isnan(anomalies) & (sets_rate | ~is_good))
     unknown = np.nan_to_num(final.foreign, nan=-1) > 0
-    columns = (
-        anomalies,
-        task.groups,
-        rate_anomalies,
-        task.certain_groups,
-        is_good,
-        aside,
-        named.astype(np.float32),
-        unknown,
+    inspection = Inspection(
+        fusion,
+        anomalies=anomalies[rows],
+        groups=task.groups[rows],
+        rate_anomalies=rate_anomalies[rows],
+        rate_groups=task.certain_groups[rows],
+        is_good=is_good[rows],
+        set_aside=aside[rows],
+        named=named[rows].astype(np.float32),
+        unknown=unknown[rows],
+        objects=_objects(fit, task, rows, run) if task.detect else None,
     )
-    inspection = Inspection(fusion, *(each[rows] for each in columns))  # type: ignore[arg-type]
-    return (
-        replace(inspection, objects=_objects(fit, task, rows, run)) if task.detect else inspection,
-        rows,
-        logits,
-    )
+    return inspection, rows, logits
 
 
 def marked_objects(task: Task, row: int) -> tuple[Sized, ...]:
     """Returns what was marked on a training image, as the rules would see it."""
     width, height = task.sizes[row].tolist()
     truth = ground_truth(task.samples[row], task.classes, (width, height))
-    return sized(
-        [measure(each, task.classes, None) for each in truth.objects], Region(0, 0, width, height), 0.5
-    )
+    return as_marked(truth, task.classes, width, height)
 
 
 def _objects(fit: Fit, task: Task, rows: np.ndarray, run: Run) -> HeldOutObjects:
@@ -82,11 +72,7 @@ def _objects(fit: Fit, task: Task, rows: np.ndarray, run: Run) -> HeldOutObjects
     members = rows_by_group(task.groups)
 
     def found(row: int) -> tuple[tuple[Sized, ...], float, float]:
-        own: Sequence[Detection] = detections.get(row, ())
-        findings = [measure(each, task.classes, None) for each in own if each.confidence >= least]
-        near_miss = finding_score(
-            max((each.confidence for each in own if each.confidence < least), default=0), least
-        )
+        findings, near_miss = confident(detections.get(row, ()), least, task.classes)
         if not findings:
             return (), near_miss, np.nan
         (pixels, region), left_out = load_sample(task.samples[row]), members[task.groups[row]].tolist()
