@@ -36,7 +36,7 @@ from pyrapool.inference.drawing import draw_findings, png
 from pyrapool.inference.drift_monitor import DriftMonitor
 from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import LACKS_REGION, Prediction
-from pyrapool.inference.rows import failure, json_row
+from pyrapool.inference.rows import failure, json_row, unjudged_cells
 from pyrapool.web import templates
 
 # A heat map of a larger image is sent at this size.
@@ -87,11 +87,7 @@ def make_app(live: LiveModel, limits: Limits, run: Run, log: Log) -> FastAPI:
         model, checksum = live.current
         body: dict[str, Any] = {"error": cause}
         if scope["method"] == "POST":
-            body |= {
-                "review": True,
-                **({"verdict": "review", "reason": "unreadable"} if model.gives_verdicts else {}),
-                "model": checksum,
-            }
+            body |= unjudged_cells(model) | {"model": checksum}
         scope[ANSWER].update(body)
         return JSONResponse(body, status, headers)
 

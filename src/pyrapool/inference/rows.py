@@ -35,11 +35,7 @@ def cells(model: Model, sample: Sample, result: Prediction | DataError) -> dict[
     if isinstance(frame := sample.source, Frame):
         row |= {"path": frame.clip.name, "frame": frame.index}
     if isinstance(result, DataError):
-        return (
-            row
-            | {"error": str(result), "review": True}
-            | ({"verdict": "review", "reason": "unreadable"} if model.gives_verdicts else {})
-        )
+        return row | {"error": str(result)} | unjudged_cells(model)
     return row | {
         "labels" if model.multilabel else "label": "|".join(result.labels),
         "confidence": result.confidence,
@@ -52,6 +48,11 @@ def cells(model: Model, sample: Sample, result: Prediction | DataError) -> dict[
             for name, chance in zip(model.classes, result.probabilities.tolist(), strict=True)
         },
     }
+
+
+def unjudged_cells(model: Model) -> dict[str, Any]:
+    """Returns the cells of an image of which there is no evidence at all: it goes to a person."""
+    return {"review": True} | ({"verdict": "review", "reason": "unreadable"} if model.gives_verdicts else {})
 
 
 def json_row(model: Model, sample: Sample, result: Prediction | DataError, scores: bool) -> dict[str, Any]:
