@@ -156,5 +156,5 @@ def make_task(
         typical_range(checked.surveys),
         tuple(grouping.pairs),
         good=classes.index(good) if good in classes else None,
-        certain=grouping.ledger.certain_groups(),
+        certain=grouping.certain,
     )

@@ -1,9 +1,8 @@
 """Cross-validation folds that keep groups together and spread each class evenly."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -12,25 +11,18 @@ from pyrapool.core.targets import Targets
 FOLDS = 5
 
 
-def link_groups(*ties: Sequence[Hashable | None]) -> np.ndarray:
-    """A group number per sample. Samples with an equal key in any one of `ties` share a group."""
-    count = len(ties[0])
-    partners = []
+def link_groups(*ties: Sequence[Hashable | None], pairs: Sequence[tuple[int, int]] = ()) -> np.ndarray:
+    """Numbers the groups of some samples, in order of appearance.
+
+    Two samples share a group if they have an equal key in any one of `ties`, or their rows are among `pairs`.
+    """
+    count, links = len(ties[0]), list(pairs)
     for keys in ties:
         first: dict[Hashable, int] = {}
-        partners += [index if key is None else first.setdefault(key, index) for index, key in enumerate(keys)]
-    links = coo_array(
-        (np.ones(len(partners)), (np.tile(np.arange(count), len(ties)), partners)), (count, count)
-    )
-    return connected_components(links, directed=False)[1]
-
-
-def join_pairs(groups: np.ndarray, pairs: Iterable[tuple[int, int]]) -> np.ndarray:
-    """`groups`, joined wherever they hold the two rows of a pair."""
-    joined = DisjointSet(range(groups.max() + 1))
-    for pair in pairs:
-        joined.merge(*groups[list(pair)].tolist())
-    return link_groups([joined[group] for group in groups.tolist()])
+        links += [(row, first.setdefault(key, row)) for row, key in enumerate(keys) if key is not None]
+    rows, partners = np.array(links, int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(links)), (rows, partners)), (count, count))
+    return connected_components(graph, directed=False)[1]
 
 
 def rows_by_group(groups: np.ndarray) -> dict[int, np.ndarray]:

@@ -18,7 +18,7 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.data import Survey, load_sample
 from pyrapool.data.messages import file_sha256
-from pyrapool.validation.folds import join_pairs
+from pyrapool.validation.folds import link_groups
 from pyrapool.validation.ledger import Ledger
 from pyrapool.validation.near_duplicates import describe, find_near_duplicates
 
@@ -110,7 +110,7 @@ def group_with_earlier(
     both = earlier.joined(new)
     kept = np.flatnonzero(~np.isin(earlier.fingerprints, new.fingerprints))
     place = {row: index for index, row in enumerate([*kept.tolist(), *range(count, len(both.signs))])}
-    ledger = replace(both, groups=join_pairs(both.groups, pairs)).rows(np.array([*place]))
+    ledger = replace(both, groups=link_groups(both.groups.tolist(), pairs=pairs)).rows(np.array([*place]))
     pairs = sorted({(place[min(pair)], place[max(pair)]) for pair in pairs if min(pair) in place})
     return Grouping(ledger, ledger.certain_groups(), pairs), kept
 
@@ -125,16 +125,15 @@ def trained_on(training: Ledger, tested: Ledger, surveys: Sequence[Survey], run:
         run: supplies the threads.
     """
     found = np.isin(tested.fingerprints, training.fingerprints)
-    found[[image for _, image in find_near_duplicates([each.summary for each in surveys], training, run)]] = (
-        True
-    )
+    pairs = find_near_duplicates([each.summary for each in surveys], training, run)
+    found[[image for _, image in pairs]] = True
     originals = set(_labelled_originals(training)) - {None}
     return found | [each in originals for each in _labelled_originals(tested)]
 
 
 def _unless_overruled(pairs: list[tuple[int, int]], given: list[str | None]) -> list[tuple[int, int]]:
     """Leaves out the pairs that would together join `GIVEN_GROUPS` or more of the rows' `given` groups."""
-    clusters = join_pairs(np.arange(len(given)), pairs).tolist()
+    clusters = link_groups([None] * len(given), pairs=pairs).tolist()
     spanned = Counter(cluster for cluster, name in set(zip(clusters, given, strict=True)) if name is not None)
     return [pair for pair in pairs if spanned[clusters[pair[0]]] < GIVEN_GROUPS]
 
