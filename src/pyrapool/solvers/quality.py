@@ -8,6 +8,7 @@ from pyrapool.core.targets import Targets
 
 # The range of the logarithm of the inverse temperature. A weakly regularised SVM's scores span about 1.
 LOG_SCALES = (-5, 8)
+Z_95 = 1.96
 
 
 def average_precision(signs: np.ndarray, scores: np.ndarray, eleven_points: bool = False) -> float:
@@ -56,25 +57,30 @@ def held_out_loss(targets: Targets, scores: np.ndarray) -> float:
     if not scored.any():
         return 0.0
     targets, scores = targets.rows(scored), scores[scored]
-    doubt = 1 / (len(scores) + 2)
-    if targets.multilabel:
-        weights, absent = np.abs(targets.signs), doubt
-    else:
-        weights, absent = targets.weights(), doubt / (scores.shape[1] - 1)
-    wanted = np.where(targets.signs > 0, 1 - doubt, absent)
+    wanted, weights = softened(targets, 1 / (len(scores) + 2))
 
     def loss(log_scale: float) -> float:
-        logits = np.exp(log_scale) * scores
-        if targets.multilabel:
-            terms = np.logaddexp(0, logits) - wanted * logits
-        else:
-            terms = -wanted * log_softmax(logits, axis=1)
+        terms = cross_entropies(np.exp(log_scale) * scores, wanted, targets.multilabel)
         return float((weights * terms).sum() / len(scores))
 
     return float(minimize_scalar(loss, bounds=LOG_SCALES, options={"xatol": 0.01}).fun)
 
 
-def wilson(share: float, count: float, z: float = 1.96) -> tuple[float, float]:
+def softened(targets: Targets, doubt: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns N x K probabilities that leave each label this much `doubt`, and what each one weighs."""
+    if targets.multilabel:
+        absent, weights = doubt, np.abs(targets.signs)
+    else:
+        absent, weights = doubt / (targets.signs.shape[1] - 1), targets.weights()
+    return np.where(targets.signs > 0, 1 - doubt, absent), weights
+
+
+def cross_entropies(logits: np.ndarray, wanted: np.ndarray, multilabel: bool) -> np.ndarray:
+    """Returns the N x K terms of the cross-entropy of logits with the `wanted` probabilities."""
+    return np.logaddexp(0, logits) - wanted * logits if multilabel else -wanted * log_softmax(logits, axis=1)
+
+
+def wilson(share: float, count: float, z: float = Z_95) -> tuple[float, float]:
     """Returns Wilson's interval for a share of `count` trials; by default, that of 95%."""
     centre = share + z**2 / (2 * count)
     reach = z * (share * (1 - share) / count + z**2 / (4 * count**2)) ** 0.5

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit, softmax
 
 from pyrapool.core.targets import Targets
+from pyrapool.solvers.quality import cross_entropies, softened
 
 # A calibration never turns the order of scores round, however badly they did.
 SCALES = (0.01, 100.0)
@@ -82,22 +83,13 @@ def fit_calibration(
         return Calibration(1.0, centre[1:] @ basis)
     scores, targets = held_out[scored].astype(np.float64), targets.rows(scored)
     platt = 1 / (len(scores) + 2)
-    positive, smoothing = targets.signs > 0, platt * np.clip(6 * platt, 0.25, 1)
+    soft_targets, weights = softened(targets, platt * np.clip(6 * platt, 0.25, 1))
     prior = np.append(LOGIT_PRIOR if are_logits else PRIOR, np.where(centre[1:], LEAN_PRIOR, PRIOR))
-    if targets.multilabel:
-        weights, soft_targets = np.abs(targets.signs), np.where(positive, 1 - smoothing, smoothing)
-    else:
-        weights = targets.weights()
-        soft_targets = np.where(positive, 1 - smoothing, smoothing / (len(rarity) - 1))
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = np.exp(parameters[0]) * scores
         logits = scaled + parameters[1:] @ basis
-        terms = (
-            np.logaddexp(0, logits) - soft_targets * logits
-            if targets.multilabel
-            else -soft_targets * log_softmax(logits, 1)
-        )
+        terms = cross_entropies(logits, soft_targets, targets.multilabel)
         by_logit = weights * (probabilities(logits, targets.multilabel) - soft_targets)
         gradient = np.append((by_logit * scaled).sum(), basis @ by_logit.sum(axis=0))
         moved = parameters - centre

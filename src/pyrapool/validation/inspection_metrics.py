@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from pyrapool.solvers.quality import wilson
-
-Z_95 = 1.96
+from pyrapool.solvers.quality import Z_95, wilson
 
 
 class Rate(NamedTuple):
