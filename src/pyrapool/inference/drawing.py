@@ -38,12 +38,12 @@ def photograph(
     for top in range(0, len(part), rows):
         band = (part[top : top + rows].clip(black, white) - black) * (255 / (white - black))
         image.paste(Image.fromarray(band.round().astype(np.uint8)), (0, top))
-    scale = side / max(image.size) if side else 1
-    return (
-        image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-        if side
-        else image
-    )
+    return image.resize(scaled_size(image.size, side / max(image.size))) if side else image
+
+
+def scaled_size(size: tuple[int, int], scale: float) -> tuple[int, int]:
+    """Multiplies a width and a height, and leaves each at least one pixel."""
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
 def size_in_words(finding: Finding) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
+from pyrapool.inference.drawing import scaled_size
 from pyrapool.inference.fonts import caption_font
 
 # A narrower picture gets a margin, so that the text fits.
@@ -46,7 +47,7 @@ def with_panel(
     if nearest_good is not None:
         good, room = Image.fromarray(nearest_good), (width // 3, height - 2 * line)
         scale = min(room[0] / good.width, room[1] / good.height)
-        good = good.resize((max(1, round(scale * good.width)), max(1, round(scale * good.height))))
+        good = good.resize(scaled_size(good.size, scale))
         whole.paste(good, (width - size - good.width, image.height + line // 2))
         pen.text((width - size, whole.height - size // 2), "nearest good part", TEXT, font, anchor="rd")
     return whole

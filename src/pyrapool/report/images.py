@@ -10,8 +10,8 @@ from PIL import Image
 from pyrapool.core.run import Run
 from pyrapool.core.sample import Region, Sample
 from pyrapool.data import load_sample
-from pyrapool.inference.attribution import Explainer, Explanation, likeliest_defect, photograph
-from pyrapool.inference.drawing import Mark, overlay
+from pyrapool.inference.attribution import Explainer, Explanation, likeliest_defect
+from pyrapool.inference.drawing import Mark, overlay, photograph, scaled_size
 from pyrapool.inference.model import Model
 from pyrapool.report.assessment import Assessment
 
@@ -45,10 +45,10 @@ def _draw(assessment: Assessment, row: int, side: int, run: Run) -> dict[str, An
     pixels, region, shades = maps[0].pixels, maps[0].region, assessment.model.intensity.shades
     is_shrunk = max(region.width, region.height) > side
     photo = photograph(pixels, region, shades, side if is_shrunk else None)
-    width, height = (max(1, round(length * MAP_SIDE / max(photo.size))) for length in photo.size)
+    shown = scaled_size(photo.size, MAP_SIDE / max(photo.size))
     return {
         "photo": _url(photo, "jpeg"),
-        "maps": [[_name(each), _url(each.overlay(region, (width, height)), "png")] for each in maps],
+        "maps": [[_name(each), _url(each.overlay(region, shown), "png")] for each in maps],
         "detail": _url(photograph(pixels, _round_peak(maps[0]), shades, None), "jpeg") if is_shrunk else None,
     }
 
@@ -57,11 +57,8 @@ def _draw_findings(model: Model, sample: Sample, layers: dict[str, list[Mark]], 
     pixels, region = load_sample(model.view(sample))
     size = region.width, region.height
     photo = photograph(pixels, region, model.intensity.shades, side if max(size) > side else None)
-    width, height = (max(1, round(length * OUTLINE_SIDE / max(size))) for length in size)
-    maps = [
-        [name, _url(overlay(marks, size, (width, height), CAPTION_SHARE), "png")]
-        for name, marks in layers.items()
-    ]
+    shown = scaled_size(size, OUTLINE_SIDE / max(size))
+    maps = [[name, _url(overlay(marks, size, shown, CAPTION_SHARE), "png")] for name, marks in layers.items()]
     return {"photo": _url(photo, "jpeg"), "maps": maps, "detail": None}
 
 
