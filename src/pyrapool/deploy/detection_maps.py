@@ -40,16 +40,14 @@ def add_detection_maps(
         return (under * (under >= locator.floor)).logit(MARGIN) - locator.threshold
 
     patch, grid = encoder.tiling.patch, Value(graph.size(values), values.example.shape[:2])
-    start, stop = (graph.op("Gather", region, corner) for corner in ([1, 0], [3, 2]))
-    pixels = graph.resize(graph.cut(image, start, stop), graph.op("Mul", grid, patch))
+    crop = graph.crop(image, region)
+    pixels = graph.resize(crop, graph.op("Mul", grid, patch))
     example = torch.zeros(1, 3, *(patch * grid.example).tolist())
     scores, confidences, shapes = graph.call(headed, values, Value(pixels, example, 2, 3), region, grid)
     if not locator.has_masks:
         (peak,) = graph.call(lambda each: strongest(each, each[0] + 1), confidences)
         return {"classes": scores, "strongest": peak}, {"confidence_map": confidences, "box_map": shapes}
-    logits = graph.resize_planes(
-        graph.op("Squeeze", shapes, [0, 1]), graph.op("Sub", stop, start), cubic=False
-    )
+    logits = graph.resize_planes(graph.op("Squeeze", shapes, [0, 1]), graph.size(crop), cubic=False)
     mask = Value(logits, torch.zeros(90, 120), 0, 1)
     (peak,) = graph.call(strongest, confidences, mask)
     return {"classes": scores, "strongest": peak}, {"confidence_map": confidences, "mask_map": mask}

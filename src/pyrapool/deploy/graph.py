@@ -53,6 +53,10 @@ class TracedGraph(Graph):
         """Adds `image[start[0] : stop[0], start[1] : stop[1]]`."""
         return Value(self.op("Slice", image, start, stop, [0, 1]), image.example, 0, 1)
 
+    def crop(self, image: Value, region: str) -> Value:
+        """Adds the part of an image within a region: xmin, ymin, xmax, ymax."""
+        return self.cut(image, self.op("Gather", region, [1, 0]), self.op("Gather", region, [3, 2]))
+
     def size(self, image: str) -> Value:
         """Adds the height and width of an image."""
         return Value(self.op("Shape", image, end=2), [90, 120])
@@ -104,12 +108,9 @@ class TracedGraph(Graph):
             )
         assert program is not None
         traced = onnx.compose.add_prefix_graph(program.model_proto.graph, f"{self.name()}_")
-        if any(
-            traced.input[n].type.tensor_type.shape.dim[a].HasField("dim_value")
-            for n, each in enumerate(inputs)
-            for a in each.free
-        ):
-            raise torch.onnx.OnnxExporterError(f"{function} was traced for one size only.")
+        for outer, inner in zip(inputs, traced.input, strict=True):
+            if not set(outer.free) <= set(_free_axes(inner)):
+                raise torch.onnx.OnnxExporterError(f"{function} was traced for one size only.")
         names = {each.name: self.constant(numpy_helper.to_array(each)) for each in traced.initializer}
         names |= {inner.name: outer for outer, inner in zip(inputs, traced.input, strict=True)}
         for node in traced.node:
@@ -119,15 +120,7 @@ class TracedGraph(Graph):
             node.ClearField("doc_string")
         self.nodes += traced.node
         return [
-            Value(
-                names.get(output.name, output.name),
-                example,
-                *(
-                    axis
-                    for axis, each in enumerate(output.type.tensor_type.shape.dim)
-                    if not each.HasField("dim_value")
-                ),
-            )
+            Value(names.get(output.name, output.name), example, *_free_axes(output))
             for output, example in zip(traced.output, results, strict=True)
         ]
 
@@ -161,13 +154,8 @@ class TracedGraph(Graph):
         last, results = self._inner([], branches[-1])
         others, _ = self._inner([], lambda: self.choose(number, branches[:-1]))
         is_last = self.op("Equal", number, len(branches) - 1)
-        return list(
-            map(
-                Value.like,
-                results,
-                self.ops("If", len(results), is_last, then_branch=last, else_branch=others),
-            )
-        )
+        outputs = self.ops("If", len(results), is_last, then_branch=last, else_branch=others)
+        return list(map(Value.like, results, outputs))
 
     def _inner(
         self, inputs: Sequence[Value], build: Callable[[], Sequence[Value]]
@@ -185,6 +173,11 @@ class TracedGraph(Graph):
         )
         self.nodes = outer
         return inner, outputs
+
+
+def _free_axes(value: onnx.ValueInfoProto) -> list[int]:
+    sides = value.type.tensor_type.shape.dim
+    return [axis for axis, side in enumerate(sides) if not side.HasField("dim_value")]
 
 
 @contextmanager

@@ -40,17 +40,13 @@ def add_inspection(graph: TracedGraph, predictor: Pretrained, image: Value, regi
     """
     assert predictor.inspector is not None
     products = predictor.inspector.products
-    start, stop = (graph.op("Gather", region, corner) for corner in ([1, 0], [3, 2]))
-    frame = graph.cut(image, start, stop)
+    frame = graph.crop(image, region)
     number = graph.call(predictor.inspector.route, frame)[0] if len(products) > 1 else ""
     readers = [_Reader(graph, predictor, each, frame) for each in products]
-    return graph.choose(
-        number,
-        [
-            each.parts if each.registration.finder else partial(each.surface, image, region)
-            for each in readers
-        ],
-    )
+    branches = [
+        each.parts if each.registration.finder else partial(each.surface, image, region) for each in readers
+    ]
+    return graph.choose(number, branches)
 
 
 class _Reader:
@@ -64,7 +60,7 @@ class _Reader:
         graph, registration, crop = self.graph, self.registration, self.frame
         if (zones := registration.zones) is not None and any(zones.ignored):
             (image,) = graph.call(lambda image: zones(image, torch.zeros(3)), image)
-            crop = graph.cut(image, *(graph.op("Gather", region, corner) for corner in ([1, 0], [3, 2])))
+            crop = graph.crop(image, region)
 
         def placement(size: Tensor, region: Tensor) -> tuple[Tensor, ...]:
             if registration.tiling is not None:
@@ -106,12 +102,12 @@ class _Reader:
             old, new = (
                 dict(zip(names, each, strict=True)) for each in (both[: len(names)], both[len(names) :])
             )
-            is_worse = {
-                name: new[name if name == "resemblance" else "anomaly"]
-                > old[name if name == "resemblance" else "anomaly"]
-                for name in names
-            }
-            return [torch.where(is_worse[name] | (number == 0), new[name], old[name]) for name in names]
+            # Every score is that of the most anomalous part, but the resemblance is the highest of any.
+            deciders = {name: name if name == "resemblance" else "anomaly" for name in names}
+            return [
+                torch.where((new[decider] > old[decider]) | (number == 0), new[name], old[name])
+                for name, decider in deciders.items()
+            ]
 
         def body(number: Value, carried: list[Value]) -> tuple[str, list[Value]]:
             scene, layer, *worst = carried
@@ -204,7 +200,7 @@ class _Reader:
         tiled = over_tiles(
             graph, network.encoder, pixels, region, step, state, 1 + shared_width(self.predictor)
         )
-        first = self._first_channel(tiled.values, tiled.first, tiled.last)
+        first = tiled.first_channel()
         inputs = layer or self._blank(first), first, graph.size(self.frame), region, screened, found, obstacle
         layer, *scores = graph.call(finished, *inputs, *tiled.state, *second, *painted)
         scores[0] = add_tuned(graph, self.predictor, pixels, region, scores[0])
@@ -246,13 +242,8 @@ class _Reader:
 
             state = [*map(graph.fixed, view.empty(KEPT)), *where]
             tiled = over_tiles(graph, replace(encoder, tiling=view.cut), pixels, region, step, state, 1)
-            return tiled.state[:2], unread, [self._first_channel(tiled.values, tiled.first, tiled.last)], []
+            return tiled.state[:2], unread, [tiled.first_channel()], []
         return [], unread, [], []
-
-    def _first_channel(self, values: Value, first: Value, last: Value) -> Value:
-        return self.graph.cut(
-            Value(self.graph.op("Gather", values, 0, axis=2), torch.rand(5, 7)), first, last
-        )
 
 
 def score_names(predictor: Pretrained) -> list[str]:

@@ -37,13 +37,7 @@ def build_graph(model: Model, verdict: bool, takes_region: bool) -> onnx.ModelPr
         region = torch.where(empty, sides * torch.tensor([0, 0, 1, 1]), region)
         # A region has no frame to check, so it is given that of the training images.
         frame = torch.where(given, torch.tensor(model.frames[0] if model.frames else (1, 1)), size.flip(0))
-        return (
-            region,
-            region[:2].flip(0),
-            region[2:].flip(0),
-            empty if model.needs_region else given & empty,
-            frame,
-        )
+        return region, empty if model.needs_region else given & empty, frame
 
     def judged(
         low: Tensor, high: Tensor, missed: Tensor, frame: Tensor, *values: Tensor
@@ -65,18 +59,14 @@ def build_graph(model: Model, verdict: bool, takes_region: bool) -> onnx.ModelPr
     graph, classes = TracedGraph(), len(model.classes)
     # The example is large enough for every reduction, and no side is a multiple of anything.
     width, height = (max(side, 200) | 1 for side in model.image_size or (0, 0))
-    image = Value(
-        "image" if model.view.hidden is None else _blanked_out(graph, model.view.hidden),
-        torch.rand(height + 2, width + 6, 3),
-        0,
-        1,
-    )
+    shown = "image" if model.view.hidden is None else _blanked_out(graph, model.view.hidden)
+    image = Value(shown, torch.rand(height + 2, width + 6, 3), 0, 1)
     # A region of zeros stands for the whole image.
     region = Value("region" if takes_region else graph.constant(np.zeros(4, np.int64)), [0, 0, 120, 90])
-    region, start, stop, missed, frame = graph.call(clipped, graph.size(image), region)
+    region, missed, frame = graph.call(clipped, graph.size(image), region)
     members, maps = PIPELINES[model.method](graph, model.predictor, image, region)
     maps = {name: each for name, each in maps.items() if verdict or name != "anomaly_map"}
-    inside = graph.cut(image, start, stop)
+    inside = graph.crop(image, region)
     extremes = [Value(graph.op(kind, inside, keepdims=0), 0.0) for kind in ("ReduceMin", "ReduceMax")]
     results = graph.call(judged, *extremes, missed, frame, *members.values())
 
@@ -89,10 +79,8 @@ def build_graph(model: Model, verdict: bool, takes_region: bool) -> onnx.ModelPr
     outputs += [value("defect_score", real, []), value("verdict", whole_number, [])] * verdict
     outputs += [value(name, real, MAP_SHAPES[name]) for name in maps]
     outputs += [*[value("reason", whole_number, [])] * verdict, value(RAW_SCORES, real, [1, classes])]
-    names = [
-        graph.op("Identity", each)
-        for each in (*results[:4], *maps.values(), *results[4:], members["classes"])
-    ]
+    computed = *results[:4], *maps.values(), *results[4:], members["classes"]
+    names = [graph.op("Identity", each) for each in computed]
     whole = graph.model(model.method, inputs, dict(zip(names, outputs, strict=True)))
     whole.producer_version = __version__
     facts = {"classes": model.classes, "multilabel": model.multilabel, "good": model.policy.good}

@@ -21,13 +21,12 @@ class Tiled(NamedTuple):
     Attributes:
         values: rows x columns x width, over the plan's whole grid.
         state: after the last tile.
-        first, last: as in the plan.
+        first_channel: adds the first of those channels, over the region alone.
     """
 
     values: Value
     state: list[Value]
-    first: Value
-    last: Value
+    first_channel: Callable[[], Value]
 
 
 def add_tokens(graph: TracedGraph, encoder: TokenEncoder, pixels: Value) -> tuple[Value, Value]:
@@ -52,8 +51,7 @@ def add_tuned(
     if (branch := predictor.tuned) is None:
         return classes
     side = branch.network.side * predictor.encoder.tiling.patch
-    start, stop = graph.call(lambda region: (region[:2].flip(0), region[2:].flip(0)), region)
-    resized = graph.resize(graph.cut(image, start, stop), graph.constant(np.array([side, side])))
+    resized = graph.resize(graph.crop(image, region), graph.constant(np.array([side, side])))
     tokens = add_tokens(graph, predictor.tuned_encoder, Value(resized, torch.rand(1, 3, side, side)))[1]
     return graph.call(branch, classes, tokens)[0]
 
@@ -105,4 +103,8 @@ def over_tiles(
     blank = graph.op("ConstantOfShape", graph.op("Concat", graph.op("ReduceProd", grid), [width], axis=0))
     filled, *after = graph.repeat(tiles, [Value(blank, torch.zeros(2, width)), *state], body)
     values = graph.op("Reshape", filled, graph.op("Concat", grid, [width], axis=0))
-    return Tiled(Value(values, torch.rand(19, 23, width), 0, 1), after, first, last)
+
+    def first_channel() -> Value:
+        return graph.cut(Value(graph.op("Gather", values, 0, axis=2), torch.rand(5, 7)), first, last)
+
+    return Tiled(Value(values, torch.rand(19, 23, width), 0, 1), after, first_channel)
