@@ -111,8 +111,9 @@ def test_an_outlier_that_hid_another_takes_it_along(tiny):
 def test_update_takes_another_usual_name_for_the_good_class_and_explains_a_missing_bank(
     inspector, pretrained
 ):
-    with pytest.warns(UserWarning, match="'OK' is taken as the model's class of good parts"):
-        assert load(inspector).update(parts(3, 1), ["OK"] * 3).model_.describe()["counts"] == {"good": 23}
+    with pytest.warns(UserWarning, match="'OK', 'good.' is taken as the model's class of good parts"):
+        updated = load(inspector).update(parts(3, 1), ["OK", "OK", "good."])
+    assert updated.model_.describe()["counts"] == {"good": 23}
     with pytest.warns(UserWarning, match="no memory bank"):
         copy(pretrained).update(parts(3, 1), ["good"] * 3)
 

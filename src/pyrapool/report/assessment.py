@@ -14,7 +14,6 @@ from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.core.targets import Targets
 from pyrapool.data.messages import examples
-from pyrapool.data.names import is_good, lookalikes
 from pyrapool.data.objects import ground_truth
 from pyrapool.inference.detecting import detect_each
 from pyrapool.inference.findings import ANOMALY
@@ -26,6 +25,7 @@ from pyrapool.report.decisions import Decisions, held_out_acceptable, inspection
 from pyrapool.report.findings import Comparison, detection_json
 from pyrapool.report.wording import ChanceWarning, chance_warning, held_out_warning
 from pyrapool.training.checks import readable
+from pyrapool.training.good_class import with_models_good
 from pyrapool.training.held_out import HeldOut
 from pyrapool.validation import metrics
 from pyrapool.validation.calibration import confidences, probabilities
@@ -277,11 +277,11 @@ def evaluate(model: Model, samples: Sequence[Sample], run: Run, skip_unreadable:
             f"The model gives one label an image, but these have none or several: {examples(several)}. "
             "Evaluate on single-label data, or train on a table with the column `labels`."
         )
-    samples = _with_models_good(model, samples, run)
-    samples, surveys = readable(
-        [model.view(sample) for sample in _scorable(model, samples)], run, skip_unreadable
-    )
-    targets = Targets.of(_scorable(model, samples), model.classes, model.multilabel)
+    samples = with_models_good(model, samples, run.progress)
+    _check_scorable(model, samples)
+    samples, surveys = readable(list(map(model.view, samples)), run, skip_unreadable)
+    _check_scorable(model, samples)
+    targets = Targets.of(samples, model.classes, model.multilabel)
     ledger, _, duplicates = group_samples(samples, surveys, targets.signs, run)
     sizes = [(found.width, found.height) for found in surveys]
     truths = [
@@ -363,22 +363,10 @@ def _as_the_detector_labels(model: Model, sample: Sample) -> Sample:
     return replace(sample, labels=sample.labels[:1] if shown else (model.policy.good or "",))
 
 
-def _with_models_good(model: Model, samples: Sequence[Sample], run: Run) -> Sequence[Sample]:
-    """Relabels good parts that the data spells otherwise than the model, lest they count as defects."""
-    if (good := model.policy.good) is None:
-        return samples
-    unseen = {name for sample in samples for name in sample.labels} - set(model.classes)
-    aliases = sorted(name for name in unseen if is_good(name) or lookalikes([name, good]))
-    if aliases:
-        run.progress.notice(f"{examples(map(repr, aliases))} is taken as the model's class '{good}'.")
-    return [replace(each, labels=(good,)) if each.labels[0] in aliases else each for each in samples]
-
-
-def _scorable(model: Model, samples: Sequence[Sample]) -> Sequence[Sample]:
+def _check_scorable(model: Model, samples: Sequence[Sample]) -> None:
     """Unseen classes alone can be scored only as defects."""
     names = {name for sample in samples for name in sample.labels}
     if names and not names & set(model.classes) and model.good is None and not model.detects:
         raise DataError(
             f"No image has one of the model's classes ({examples(model.classes)}). Check their names."
         )
-    return samples

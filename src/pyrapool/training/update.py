@@ -18,8 +18,9 @@ from pyrapool.methods import get_method
 from pyrapool.methods.method import Task
 from pyrapool.training.checks import Checked, check_samples, out_of_range
 from pyrapool.training.feedback import check_no_looser, picked_out
-from pyrapool.training.good_class import require_classes
+from pyrapool.training.good_class import require_classes, with_models_good
 from pyrapool.training.held_out import HeldOut, validate
+from pyrapool.training.labels import classes_shown
 from pyrapool.training.train import fixed_frames, make_task, median_size
 from pyrapool.training.unlabelled import still_unlabelled
 from pyrapool.validation.groups import exact_copies, group_with_earlier
@@ -55,7 +56,14 @@ def update(
             f"The model gives one label an image, but these have none or several: {examples(several)}. "
             "Give each one label, or train a multi-label model."
         )
-    samples, classes = _with_the_models_good_class(model, samples, classes, run)
+    usual = [name for name in classes if is_good(name) and name not in model.classes]
+    if usual and model.policy.good is None and not model.multilabel:
+        run.progress.notice(
+            f"'{usual[0]}' is added as a plain class: the model has no memory bank, and gives no verdict. "
+            "To get one, train again on all the images."
+        )
+    given, samples = classes_shown(samples), with_models_good(model, samples, run.progress)
+    renamed = given - classes_shown(samples)
     checked = _each_once(check_samples(samples, model.view, run, skip_unreadable), model.multilabel)
     if odd := out_of_range(checked, model.intensity):
         raise DataError(
@@ -65,7 +73,7 @@ def update(
     pairs = zip(checked.samples, checked.surveys, strict=True)
     announce_shrunk([s for s, found in pairs if model.predictor.shrinks(found.width, found.height)], run)
     known = dict(zip(model.classes, model.values, strict=True))
-    known |= {name: value for name, value in classes.items() if name not in known}
+    known |= {name: value for name, value in classes.items() if name not in known and name not in renamed}
     for alike in lookalikes(known):
         if 0 < len(set(alike) - set(model.classes)) < len(alike):
             run.progress.notice(f"{' and '.join(map(repr, alike))} are taken as different classes.")
@@ -123,23 +131,6 @@ def update(
     )
     check_no_looser(model, updated, model.predictor.remembered[kept], accept_looser, run)
     return updated, held_out.judged_by(updated, run)
-
-
-def _with_the_models_good_class(
-    model: Model, samples: Sequence[Sample], classes: Mapping[str, Any], run: Run
-) -> tuple[Sequence[Sample], Mapping[str, Any]]:
-    """A new class named good or ok is no kind of defect."""
-    usual, good = [name for name in classes if is_good(name) and name not in model.classes], model.policy.good
-    if usual and good is None and not model.multilabel:
-        run.progress.notice(
-            f"'{usual[0]}' is added as a plain class: the model has no memory bank, and gives no verdict. "
-            "To get one, train again on all the images."
-        )
-    if not usual or good is None:
-        return samples, classes
-    run.progress.notice(f"'{usual[0]}' is taken as the model's class of good parts, '{good}'.")
-    renamed = [replace(s, labels=(good,)) if s.labels[0] in usual else s for s in samples]
-    return renamed, {name: value for name, value in classes.items() if name not in usual}
 
 
 def _with_negatives(task: Task, run: Run) -> Task:
