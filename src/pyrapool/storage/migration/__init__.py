@@ -6,6 +6,7 @@ import numpy as np
 
 from pyrapool.storage.migration.format_1 import from_format_1
 from pyrapool.storage.migration.format_2 import from_format_2
+from pyrapool.storage.migration.views import Tensors
 
 
 def migrated(tree: Any, tensors: dict[str, np.ndarray], version: int) -> dict[str, Any]:
@@ -13,5 +14,5 @@ def migrated(tree: Any, tensors: dict[str, np.ndarray], version: int) -> dict[st
     if version <= 1:
         tree = from_format_1(tree)
     if version <= 2:
-        tree = from_format_2(tree, tensors)
+        tree = from_format_2(tree, Tensors(tensors))
     return tree

@@ -1,6 +1,6 @@
 """The part of the step from format 2 that makes views of its tiles and its overview."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,35 +11,36 @@ from pyrapool.methods.pretrained.inspection.routing import DESCRIPTOR_WIDTH
 Record = dict[str, Any]
 
 
-def with_views(model: Record, tensors: dict[str, np.ndarray]) -> None:
-    """Changes the record `model` in place. Tensors that it has to compute are added to `tensors`."""
+@dataclass(frozen=True)
+class Tensors:
+    """A file's `arrays`, looked up by the references to them that its records hold."""
 
-    def stored(array: np.ndarray) -> Record:
-        tensors[name := f"migrated/{len(tensors)}"] = array
+    arrays: dict[str, np.ndarray]
+
+    def __getitem__(self, reference: Record) -> np.ndarray:
+        return self.arrays[reference["tensor"]]
+
+    def add(self, array: np.ndarray) -> Record:
+        """Keeps a new array, and returns the reference to it."""
+        self.arrays[name := f"migrated/{len(self.arrays)}"] = array
         return {"tensor": name}
 
-    def read(reference: Record) -> np.ndarray:
-        return tensors[reference["tensor"]]
 
-    model |= {"frames": [], "made": None, "parent": None}
-    for rule in model["policy"]["rules"]:
-        rule["max_size"] = None
-    if model["detection"]:
-        model["detection"]["largest"] = []
-    if (predictor := model["predictor"])["kind"] != "pretrained":
-        return
-    # That format's tokens are in single precision unless it says otherwise, and so are those of an update.
-    model["settings"] = {"int8": False, **model["settings"]}
+def with_views(model: Record, tensors: Tensors) -> None:
+    """Changes the record of a `model` of the default method in place."""
+    predictor = model["predictor"]
     if predictor["foreign"]:
         predictor["foreign"]["reference"] = _bank(predictor["foreign"]["reference"])
     detector, overview, resemblance = (predictor.pop(key) for key in ("detector", "overview", "resemblance"))
     worst, outliers = (predictor["exemplars"].pop(key) for key in ("worst", "outliers"))
     predictor["inspector"] = None
     if model["inspection"]:
-        predictor["inspector"] = _inspector(
-            model, detector, overview, resemblance, worst, outliers, stored, read
-        )
-        model["inspection"] = _inspection(model, stored, read)
+        predictor["inspector"] = {
+            "kind": "inspector",
+            "products": [_product(model, detector, overview, tensors[worst], outliers, tensors)],
+            "resemblance": resemblance and resemblance | {"views": 1, "offsets": None},
+        }
+        model["inspection"] = _inspection(model, tensors)
 
 
 def _bank(bank: Record) -> Record:
@@ -54,15 +55,8 @@ def _view(detector: Record, cut: Record | None) -> Record:
     return {"kind": "compared-view", "cut": cut, "bank": bank, "flaw_direction": direction, "terms": terms}
 
 
-def _inspector(
-    model: Record,
-    detector: Record,
-    overview: Record | None,
-    resemblance: Record | None,
-    worst: Record,
-    outliers: list[int],
-    stored: Callable[[np.ndarray], Record],
-    read: Callable[[Record], np.ndarray],
+def _product(
+    model: Record, detector: Record, overview: Record | None, worst: np.ndarray, aside: list, tensors: Tensors
 ) -> Record:
     """One product, a surface. The anomaly's scale goes into its gauge, and that takes no other reading."""
     views = [_view(detector, None), *([_view(overview["detector"], overview["tiling"])] if overview else [])]
@@ -71,22 +65,21 @@ def _inspector(
     centres[:2] = centre, centre - (overview["offset"] if overview else 0)
     gains[:2], offsets[2:] = 1 / deviation, 100 * STEEPNESS
     if model["drift"]:
-        cutoffs = read(model["drift"]["cutoffs"]).copy()
+        cutoffs = tensors[model["drift"]["cutoffs"]].copy()
         cutoffs[:, -1] = (cutoffs[:, -1] - centre) / deviation
-        model["drift"]["cutoffs"] = stored(cutoffs)
-    tokens = read(worst)
-    rows = read(model["predictor"]["exemplars"]["rows"])[: len(tokens)]
+        model["drift"]["cutoffs"] = tensors.add(cutoffs)
+    rows = tensors[model["predictor"]["exemplars"]["rows"]][: len(worst)]
     remembered = {
         "rows": rows,
         "readings": np.full((len(rows), len(READINGS)), np.nan, np.float32),
-        "worst": np.pad(tokens.reshape(len(rows), len(views), -1, tokens.shape[2]), [(0, 0)] * 3 + [(0, 1)]),
+        "worst": np.pad(worst.reshape(len(rows), len(views), -1, worst.shape[2]), [(0, 0)] * 3 + [(0, 1)]),
         "sets_rate": np.ones(len(rows), bool),
-        "set_aside": np.isin(rows, outliers),
+        "set_aside": np.isin(rows, aside),
     }
     intensity = model["predictor"]["encoder"]["intensity"]
-    product = {
+    return {
         "kind": "product",
-        "descriptors": stored(np.zeros((0, DESCRIPTOR_WIDTH), np.float32)),
+        "descriptors": tensors.add(np.zeros((0, DESCRIPTOR_WIDTH), np.float32)),
         "registration": {
             "kind": "registration",
             "finder": None,
@@ -98,42 +91,35 @@ def _inspector(
         "references": None,
         "gauge": {
             "kind": "gauge",
-            "centres": stored(centres),
-            "gains": stored(gains),
-            "offsets": stored(offsets),
+            "centres": tensors.add(centres),
+            "gains": tensors.add(gains),
+            "offsets": tensors.add(offsets),
         },
-        "remembered": {"kind": "remembered", **{key: stored(array) for key, array in remembered.items()}},
-    }
-    return {
-        "kind": "inspector",
-        "products": [product],
-        "resemblance": resemblance and resemblance | {"views": 1, "offsets": None},
+        "remembered": {"kind": "remembered", **{key: tensors.add(each) for key, each in remembered.items()}},
     }
 
 
-def _inspection(
-    model: Record, stored: Callable[[np.ndarray], Record], read: Callable[[Record], np.ndarray]
-) -> Record:
+def _inspection(model: Record, tensors: Tensors) -> Record:
     """Format 2 left its outliers out of the rate, so they weigh nothing in the threshold that it gave."""
     old = model["inspection"]
-    evidence, objects, none = read(old["evidence"]), None, stored(np.zeros((0, 8), np.float32))
+    evidence, objects, none = tensors[old["evidence"]], None, tensors.add(np.zeros((0, 8), np.float32))
     if old["finding_scores"]:
         objects = {
             "kind": "held-out-objects",
             "found": none,
             "marked": none,
             "near_misses": old["finding_scores"],
+            "unexplained": tensors.add(np.full_like(evidence, np.nan)),
         }
-        objects["unexplained"] = stored(np.full_like(evidence, np.nan))
     # The entry -1, of an image without class scores, picks the appended value.
-    unknown = np.append(read(model["validation"]["ood_scores"]) > 0, False)[read(old["outcome_rows"])]
+    unknown = np.append(tensors[model["validation"]["ood_scores"]] > 0, False)[tensors[old["outcome_rows"]]]
     return {
         **{key: old[key] for key in ("kind", "fusion", "groups", "is_good")},
         "anomalies": old["evidence"],
-        "rate_anomalies": stored(np.where(read(old["is_outlier"]), np.nan, evidence)),
+        "rate_anomalies": tensors.add(np.where(tensors[old["is_outlier"]], np.nan, evidence)),
         "rate_groups": old["groups"],
         "set_aside": old["is_outlier"],
-        "named": stored(np.zeros_like(evidence)),
-        "unknown": stored(unknown),
+        "named": tensors.add(np.zeros_like(evidence)),
+        "unknown": tensors.add(unknown),
         "objects": objects,
     }
