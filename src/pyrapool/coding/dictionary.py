@@ -8,9 +8,10 @@ from scipy.sparse import csr_array, vstack
 
 from pyrapool.coding.sparse import SparseCoder
 from pyrapool.coding.vq import VectorQuantiser
-from pyrapool.core.run import Run, one_thread
+from pyrapool.core.run import Run
 from pyrapool.core.sample import Sample
 from pyrapool.core.stages import Encoder
+from pyrapool.core.threads import one_thread
 
 # More images than this add time to a dictionary, but no accuracy.
 MAX_IMAGES = 600
@@ -62,9 +63,8 @@ def kmeans_dictionary(descriptors: np.ndarray, words: int, run: Run, rounds: int
     centres = _distinct_rows(descriptors, words, run)
     with run.progress.task(f"Learning {len(centres)} words", rounds) as advance:
         for _ in range(rounds):
-            nearest = np.concatenate(list(run.map(VectorQuantiser(centres).nearest, _chunks(descriptors))))[
-                :, 0
-            ]
+            found = run.map(VectorQuantiser(centres).nearest, _chunks(descriptors))
+            nearest = np.concatenate(list(found))[:, 0]
             members = csr_array(
                 (np.ones(len(nearest), np.float32), (nearest, np.arange(len(nearest)))),
                 shape=(len(centres), len(nearest)),

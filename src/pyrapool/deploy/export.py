@@ -144,8 +144,7 @@ def _test_image(model: Model, height: int, width: int) -> np.ndarray:
     layers = zip(noise, (1, 3, 9), strict=True)
     field = np.sum([gaussian_filter(layer, (blur, blur, 0)) * blur for layer, blur in layers], axis=0)
     field = field[..., :1] + 0.2 * field[..., 1:]
-    (black, white), brightness = model.intensity.shades, model.intensity
-    pixels = brightness.low + (field - field.min()) / np.ptp(field) * (brightness.high - brightness.low)
-    return ((pixels * 255).round().astype(np.float32) / 255 if (black, white) == (0, 1) else pixels).astype(
-        np.float32
-    )
+    low, high = model.intensity.low, model.intensity.high
+    pixels = low + (field - field.min()) / np.ptp(field) * (high - low)
+    is_8_bit = model.intensity.shades == (0, 1)
+    return (pixels * 255).round().astype(np.float32) / 255 if is_8_bit else pixels.astype(np.float32)

@@ -84,7 +84,7 @@ class Gate:
             self.in_hand -= uploading
 
     def _refusal(self, headers: Headers, uploading: bool) -> HTTPException | None:
-        token, _, queue, local, same_origin = self.limits
+        token, upload_bytes, queue, local, same_origin = self.limits
         # A web page elsewhere can point its own name at loopback, but it cannot change this header.
         if local and not token and not _is_local(headers.get("host", "localhost")):
             return HTTPException(
@@ -101,9 +101,8 @@ class Gate:
             return HTTPException(
                 401, "Send the header 'Authorization: Bearer TOKEN'.", {"WWW-Authenticate": "Bearer"}
             )
-        if (length := headers.get("content-length", "")).isdecimal() and int(
-            length
-        ) > self.limits.upload_bytes:
+        length = headers.get("content-length", "")
+        if length.isdecimal() and int(length) > upload_bytes:
             return self._too_large()
         if self.in_hand >= queue:
             return HTTPException(

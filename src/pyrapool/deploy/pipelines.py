@@ -66,12 +66,8 @@ def mspyrpool(graph: TracedGraph, pipeline: Pipeline, image: Value, region: Valu
     def framed(size: Tensor, region: Tensor) -> tuple[Tensor, ...]:
         first, last, lengths = framing.window(size, region, description)
         none = torch.zeros(1, dtype=torch.int64)
-        return (
-            first.clamp(min=0),
-            last,
-            torch.cat([(-first).clamp(min=0), none, (last - size).clamp(min=0), none]),
-            lengths,
-        )
+        padding = torch.cat([(-first).clamp(min=0), none, (last - size).clamp(min=0), none])
+        return first.clamp(min=0), last, padding, lengths
 
     def levelled(pixels: Tensor) -> tuple[Tensor, ...]:
         # Less their level, the pixels can be padded with zeros.
@@ -86,9 +82,8 @@ def mspyrpool(graph: TracedGraph, pipeline: Pipeline, image: Value, region: Valu
     start, stop, padding, lengths = graph.call(framed, graph.size(image), region)
     centred, level = graph.call(levelled, graph.cut(image, start, stop))
     side = 12 * description.deepest.stride + description.deepest.field
-    pixels = Value(
-        graph.resize(graph.op("Pad", centred, padding), lengths), torch.zeros(1, 3, side, 2 * side), 2, 3
-    )
+    resized = graph.resize(graph.op("Pad", centred, padding), lengths)
+    pixels = Value(resized, torch.zeros(1, 3, side, 2 * side), 2, 3)
     return dict(zip(Scores._fields, graph.call(scored, pixels, level), strict=False)), {}
 
 

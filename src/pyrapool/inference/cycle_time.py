@@ -36,9 +36,7 @@ def cycle_times(model: Model, run: Run, samples: Sequence[Sample] = ()) -> Cycle
     run, times = replace(run, cache=NoCache(), each=run.threads), list[float]()
     with TemporaryDirectory() as folder, one_thread():
         samples = samples or [Sample(_stand_in(model, Path(folder), run))]
-        model.predictor.dry_run(
-            Sample(np.linspace(*model.intensity.shades, 64).reshape(8, 8)), run
-        )  # Builds the network.
+        model.dry_run(run)  # Builds the network.
         for sample in cycle(samples):
             started = perf_counter()
             model.predict(sample, run)

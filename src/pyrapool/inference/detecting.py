@@ -62,11 +62,12 @@ def why_rough(model: Model) -> str | None:
 
 def detect(model: Model, sample: Sample, run: Run, min_confidence: float | None = None) -> Searched:
     """Searches one sample. `min_confidence` chooses which findings are listed, and moves no verdict."""
+    scale = model.policy.mm_per_pixel
     if model.gives_verdicts:
         image, region = load_decoded(model.view(sample))
         output = model.predictor.infer(replace(sample, source=image.pixels, hidden=None), run)
         prediction, pixels = model.judge(sample, output, image, region, run), image.pixels
-        findings, scale = list(prediction.findings or ()), model.policy.mm_per_pixel
+        findings = list(prediction.findings or ())
         if min_confidence is not None and model.detects:
             faint = [
                 each
@@ -75,18 +76,15 @@ def detect(model: Model, sample: Sample, run: Run, min_confidence: float | None 
             ]
             findings += in_zones([measure(each, model.classes, scale) for each in faint], output.zones)
         elif min_confidence is not None:
-            findings = list(
-                in_zones(model.rough_findings(prediction, output, region, min_confidence), output.zones)
-            )
+            rough = model.rough_findings(prediction, output, region, min_confidence)
+            findings = list(in_zones(rough, output.zones))
     else:
         explainer = Explainer(model, sample, run)
         prediction, pixels, findings = explainer.prediction, explainer.pixels, []
         for index in set(map(model.classes.index, prediction.labels)) - {model.good}:
             heat, probability = explainer.class_map(index).heat, float(prediction.probabilities[index])
             found = class_detections(heat, Region(0, 0, *pixels.shape[1::-1]), index, probability)
-            findings += [
-                measure(each, model.classes, model.policy.mm_per_pixel, rough=True) for each in found
-            ]
+            findings += [measure(each, model.classes, scale, rough=True) for each in found]
     findings = [each for each in findings if each.confidence >= (min_confidence or 0)]
     findings.sort(key=lambda each: -each.confidence)
     return Searched(replace(prediction, findings=tuple(findings)), pixels)

@@ -102,16 +102,12 @@ def in_zones(findings: Iterable[Finding], zones: Sequence[tuple[str, np.ndarray]
 
     def zone(finding: Finding) -> str | None:
         box = np.array(finding.box, np.float32)[[[0, 1], [2, 1], [2, 3], [0, 3]]]
-        ranks = [
-            (name, cv2.intersectConvexConvex(box, corners)[0], cv2.contourArea(corners), corners)
-            for name, corners in zones
-        ]
-        holding = [
-            (area, name)
-            for name, _, area, own in ranks
-            if cv2.pointPolygonTest(own, box.mean(0).tolist(), False) >= 0
-        ]
-        touched = [(-overlap, name) for name, overlap, *_ in ranks if overlap]
+        holding, touched = [], []
+        for name, corners in zones:
+            if cv2.pointPolygonTest(corners, box.mean(0).tolist(), False) >= 0:
+                holding.append((cv2.contourArea(corners), name))
+            elif overlap := cv2.intersectConvexConvex(box, corners)[0]:
+                touched.append((-overlap, name))
         return min(holding or touched)[1] if holding or touched else None
 
     return tuple(replace(each, zone=zone(each)) if zones else each for each in findings)

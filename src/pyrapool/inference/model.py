@@ -223,6 +223,11 @@ class Model:
         output = self.predictor.infer(replace(sample, source=image.pixels, hidden=None), run)
         return self.judge(sample, output, image, region, run), output
 
+    def dry_run(self, run: Run) -> Output:
+        """Returns what the predictor's `dry_run` makes of a tiny image."""
+        pixels = np.linspace(*self.intensity.shades, 64, dtype=np.float32).reshape(8, 8)
+        return self.predictor.dry_run(Sample(pixels), run)
+
     def calibrate(self, scores: Scores, distrusted: Any, xp: ModuleType = np) -> tuple[Any, Any, Any]:
         """Turns the raw scores of one sample into K logits, K probabilities and its novelty.
 
@@ -277,25 +282,19 @@ class Model:
         distrusted = lacks_region or self.intensity.distrusts(float(pixels.min()), float(pixels.max()))
         logits, chances, novelty = self.calibrate(scores, distrusted)
         confidence, novelty = float(confidences(chances, self.multilabel)), float(novelty)
+        found = np.flatnonzero(logits > 0) if self.multilabel else [logits.argmax()]
+        is_unsure = self.review_below > 0 and (novelty > 0 or confidence < self.review_below)
         prediction = Prediction(
-            labels=tuple(
-                self.classes[index]
-                for index in (np.flatnonzero(logits > 0) if self.multilabel else [logits.argmax()])
-            ),
+            labels=tuple(self.classes[index] for index in found),
             confidence=confidence,
             unknown=novelty > 0,
             novelty=novelty,
-            review=has_more_pages
-            or (self.review_below > 0 and (novelty > 0 or confidence < self.review_below)),
+            review=has_more_pages or is_unsure,
             logits=logits,
             probabilities=chances,
             has_more_pages=has_more_pages,
             shrunk=self.predictor.shrinks(region.width, region.height),
             lacks_region=lacks_region,
-            defect_score=None,
-            verdict=None,
-            reason=None,
-            evidence=None,
             observation=observe(appearance(pixels), scores, self.multilabel),
             nearest_good=output.nearest_good,
             shades=self.intensity.shades,
@@ -315,9 +314,8 @@ class Model:
         prediction = self._decided(replace(prediction, evidence=evidence), decision, findings)
         if decision.is_unexplained:
             findings += self.rough_findings(prediction, output, region)
-        return replace(
-            prediction, findings=in_zones(sorted(findings, key=lambda each: -each.confidence), output.zones)
-        )
+        findings.sort(key=lambda each: -each.confidence)
+        return replace(prediction, findings=in_zones(findings, output.zones))
 
     def chances_under(self, decision: Decision, chances: Any) -> Any:
         """Returns the K probabilities to report. If good is the only class, a part that is stopped has 0."""
@@ -358,11 +356,8 @@ class Model:
         if (good := self.policy.good) is not None and decision.verdict_code == PASS:
             labels, confidence = (good,), float(chances[self.classes.index(good)])
         elif labels == (good,):
-            best = max(
-                (each for each in findings if not each.excused),
-                key=lambda each: each.confidence,
-                default=None,
-            )
+            counted = [each for each in findings if not each.excused]
+            best = max(counted, key=lambda each: each.confidence, default=None)
             labels, confidence = ((best.label,), best.confidence) if best else ((ANOMALY,), 0.0)
         is_unsure = prediction.review or (self.review_below > 0 and confidence < self.review_below)
         return replace(

@@ -60,11 +60,11 @@ class Prediction:
     has_more_pages: bool
     shrunk: bool
     lacks_region: bool
-    defect_score: float | None
-    verdict: str | None
-    reason: str | None
-    evidence: Evidence | None
     observation: Observation
+    defect_score: float | None = None
+    verdict: str | None = None
+    reason: str | None = None
+    evidence: Evidence | None = None
     findings: tuple[Finding, ...] | None = None
     nearest_good: np.ndarray | None = None
     sample: Sample | None = None

@@ -13,7 +13,8 @@ from pyrapool.inference.model import Model
 from pyrapool.inference.prediction import Prediction
 
 COMMON_COLUMNS = ("confidence", "unknown", "novelty", "error")
-FINDING_COLUMNS = ("label", "confidence", *Region._fields, "area", "length", "width")
+PIXEL_COLUMNS = ("area", "length", "width")
+FINDING_COLUMNS = ("label", "confidence", *Region._fields, *PIXEL_COLUMNS)
 MILLIMETRE_COLUMNS = ("area_mm2", "length_mm", "width_mm")
 
 
@@ -81,15 +82,7 @@ def finding_columns(model: Model) -> list[str]:
 
 def finding_cells(finding: Finding) -> dict[str, Any]:
     """Returns a finding as JSON values, with six significant digits."""
-    names = (
-        "area",
-        "length",
-        "width",
-        *MILLIMETRE_COLUMNS * bool(finding.mm_per_pixel),
-        "sized_by",
-        "excused",
-        "zone",
-    )
+    names = (*PIXEL_COLUMNS, *MILLIMETRE_COLUMNS * bool(finding.mm_per_pixel), "sized_by", "excused", "zone")
     row = {"label": finding.label, "confidence": finding.confidence, **finding.box._asdict()}
     row |= {name: getattr(finding, name) for name in names}
     return {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}

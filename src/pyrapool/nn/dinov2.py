@@ -66,25 +66,16 @@ class Dinov2:
     def _embed(self, pixels: str) -> str:
         op, patch, width = self._graph.op, self._config["patch_size"], self._width
         kernel, bias = self._layer("embeddings.patch_embeddings.projection")
-        batch, grid = op("Shape", pixels, end=1), op("Div", op("Shape", pixels, start=2), patch)
-        rows, columns = self._graph.ops("Split", 2, grid, num_outputs=2)
+        batch, sides = op("Shape", pixels, end=1), op("Div", op("Shape", pixels, start=2), patch)
+        grid = rows, columns = self._graph.ops("Split", 2, sides, num_outputs=2)
         patches = op("Reshape", pixels, op("Concat", batch, [3], rows, [patch], columns, [patch], axis=0))
         patches = op("Reshape", op("Transpose", patches, perm=[0, 2, 4, 1, 3, 5]), [0, -1, len(kernel)])
 
         table = self._weights["embeddings.position_embeddings"][0].astype(np.float32)
         side = round((len(table) - 1) ** 0.5)
         # Bicubic interpolation is linear, so resizing the identity gives its matrix along one axis.
-        down, across = (
-            op(
-                "Resize",
-                np.eye(side, dtype=np.float32),
-                "",
-                "",
-                op("Concat", n, [side], axis=0),
-                mode="cubic",
-            )
-            for n in (rows, columns)
-        )
+        identity, sizes = np.eye(side, dtype=np.float32), (op("Concat", n, [side], axis=0) for n in grid)
+        down, across = (op("Resize", identity, "", "", size, mode="cubic") for size in sizes)
         places = op("MatMul", down, self._rotated(table[1:] + bias).reshape(side, -1))
         places = op("Reshape", op("MatMul", across, op("Reshape", places, [-1, side, width])), [-1, width])
         tokens = op("Add", op("MatMul", patches, self._rotated(kernel)), places)

@@ -56,19 +56,13 @@ class Pyramid(Pooler[BinnedCodes]):
             values = np.sqrt(values)
         values = np.copysign(np.abs(values) ** self.power, values)
         if self.weights:
-            values *= np.repeat(
-                self.weights, [rows * columns * self.clusters for rows, columns in self.grids]
-            )[bins]
+            per_grid = [rows * columns * self.clusters for rows, columns in self.grids]
+            values *= np.repeat(self.weights, per_grid)[bins]
         if self.norm:
             values /= max(np.linalg.norm(values, 1 if self.norm == "l1" else 2), 1e-12)
-        vector = csr_array(
-            (
-                values,
-                (bins * pooled.shape[1] + pooled.indices).astype(np.int32),
-                np.array([0, len(values)], np.int32),
-            ),
-            shape=(1, len(counts) * pooled.shape[1]),
-        )
+        words, starts = pooled.shape[1], np.array([0, len(values)], np.int32)
+        places = (bins * words + pooled.indices).astype(np.int32)
+        vector = csr_array((values, places, starts), shape=(1, len(counts) * words))
         return {"pyramid": vector if self.clusters > 1 else vector.toarray()}
 
     def evidence(self, summary: BinnedCodes, gradients: Gradients) -> Callable[[Field], np.ndarray]:

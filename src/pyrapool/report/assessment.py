@@ -180,9 +180,8 @@ class Assessment:
 
     def predicted(self, row: int) -> str:
         """Returns the labels that one sample was given, joined by "|"."""
-        return "|".join(self.model.classes[k] for k in np.flatnonzero(self.found[row])) or ANOMALY * (
-            bool(self.evidence) and not self.model.multilabel
-        )
+        unnamed = ANOMALY if self.evidence and not self.model.multilabel else ""
+        return "|".join(self.model.classes[k] for k in np.flatnonzero(self.found[row])) or unnamed
 
     def left_out(self, row: int) -> list[int]:
         """Returns the training rows that the memory bank lacked while a good part was held out."""

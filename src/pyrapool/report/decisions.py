@@ -63,23 +63,11 @@ class Decisions:
     ) -> "Decisions":
         """Decides on each image's `evidence`, under the policy of a model that gives verdicts."""
         made = [decide(each, model.policy) for each in evidence]
-        verdicts, scores = (
-            np.array([each.verdict_code for each in made], int),
-            np.array([each.score for each in made], float),
-        )
-        unknown = np.array(
-            [each.novel or each.obstacle == REASONS.index("unknown") for each in evidence], bool
-        )
-        return cls(
-            is_good,
-            verdicts,
-            verdicts == REVIEW,
-            unknown,
-            scores,
-            groups,
-            evidence,
-            [each.reason for each in made],
-        )
+        verdicts = np.array([each.verdict_code for each in made], int)
+        scores = np.array([each.score for each in made], float)
+        unknown = np.array([each.novel or REASONS[each.obstacle] == "unknown" for each in evidence], bool)
+        reasons = [each.reason for each in made]
+        return cls(is_good, verdicts, verdicts == REVIEW, unknown, scores, groups, evidence, reasons)
 
     @classmethod
     def from_labels(

@@ -110,9 +110,8 @@ def _shown(listed: list[int], mistakes: list[list[int]], matrices: list[Matrix])
             else:
                 right.append(rows[:RIGHT_IMAGES])
     turns = (*zip_longest(*wrong), *zip_longest(*right))
-    return list(dict.fromkeys(listed + [row for turn in turns for row in turn if row is not None]))[
-        :MAX_IMAGES
-    ]
+    in_turn = [row for turn in turns for row in turn if row is not None]
+    return list(dict.fromkeys(listed + in_turn))[:MAX_IMAGES]
 
 
 def _entry(assessment: Assessment, row: int) -> dict[str, Any]:
@@ -132,11 +131,8 @@ def _entry(assessment: Assessment, row: int) -> dict[str, Any]:
         )
     if decisions and decisions.reasons and decisions.scores is not None:
         reason = f" ({decisions.reasons[row]})" * (decisions.reasons[row] not in ("", "defect"))
-        if (
-            model.inspection
-            and assessment.entries is not None
-            and model.inspection.set_aside[assessment.entries[row]]
-        ):
+        entries = assessment.entries
+        if model.inspection and entries is not None and model.inspection.set_aside[entries[row]]:
             reason = " (set aside: no other good part has this)"
         entry |= {"verdict": decisions.verdict(row), "score": f"{decisions.scores[row]:+.2f}{reason}"}
     return entry

@@ -78,7 +78,7 @@ def write_beside_others(path: Path, data: bytes) -> Path:
     """Writes to `path`, or to `name-2`, `name-3`... if that holds something else. Replaces nothing."""
     for number in count(1):
         free = path.with_stem(f"{path.stem}-{number}") if number > 1 else path
-        with _drafting(free):
+        with refusing_failure(free):
             try:
                 file = free.open("xb")
             except FileExistsError:

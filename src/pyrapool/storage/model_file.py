@@ -16,7 +16,6 @@ from safetensors.numpy import load, save
 from pyrapool.core.errors import ModelFileError, first_line
 from pyrapool.core.limits import MAX_MODEL_HEADER_BYTES
 from pyrapool.core.run import Run
-from pyrapool.core.sample import Sample
 from pyrapool.data.messages import open_regular
 from pyrapool.inference.decision import decide
 from pyrapool.inference.model import Model
@@ -118,8 +117,7 @@ def _try_out(model: Model) -> None:
     get_method(model.method).configure(None, model.settings)
     model.describe()
     model.held_out_outcomes().table(model.policy.review_below, model.good)
-    sample = Sample(np.linspace(*model.intensity.shades, 64, dtype=np.float32).reshape(8, 8))
-    scores = model.predictor.dry_run(sample, Run(threads=1, device="cpu")).scores
+    scores = model.dry_run(Run(threads=1, device="cpu")).scores
     if scores.classes.shape != (1, len(model.classes)):
         raise ValueError("its head does not give one score per class")
     _, chances, novelty = model.calibrate(scores, False)

@@ -30,14 +30,11 @@ class Checked(NamedTuple):
 def check_samples(samples: Sequence[Sample], view: View, run: Run, skip_unreadable: bool) -> Checked:
     check_sample_count(len(samples))
     samples = list(map(view, samples))
-    place = {id(sample): index for index, sample in enumerate(samples)}
+    place = {sample: index for index, sample in enumerate(samples)}
     usable, surveys = readable(samples, run, skip_unreadable)
     order = _content_order(usable, surveys)
-    return Checked(
-        [usable[i] for i in order],
-        [surveys[i] for i in order],
-        np.array([place[id(usable[i])] for i in order]),
-    )
+    ordered = [usable[row] for row in order]
+    return Checked(ordered, [surveys[row] for row in order], np.array([place[each] for each in ordered]))
 
 
 def readable(samples: Sequence[Sample], run: Run, skip_unreadable: bool) -> tuple[list[Sample], list[Survey]]:
@@ -46,16 +43,12 @@ def readable(samples: Sequence[Sample], run: Run, skip_unreadable: bool) -> tupl
     errors = [result for result in results if isinstance(result, DataError)]
     amount = counted(len(errors), "image")
     if errors and (not skip_unreadable or len(errors) == len(samples)):
-        remedy = "Mend or remove them" + (
-            "" if skip_unreadable else ", or go on without them with --skip-unreadable"
-        )
-        raise DataError(list_problems(f"{amount} cannot be used. {remedy}:", errors))
+        other_way = "" if skip_unreadable else ", or go on without them with --skip-unreadable"
+        raise DataError(list_problems(f"{amount} cannot be used. Mend or remove them{other_way}:", errors))
     if errors:
         run.progress.notice(list_problems(f"Leaving out {amount} that cannot be used:", errors))
-    kept = [
-        (sample, found) for sample, found in zip(samples, results, strict=True) if isinstance(found, Survey)
-    ]
-    return [sample for sample, _ in kept], [found for _, found in kept]
+    surveys = {row: found for row, found in enumerate(results) if isinstance(found, Survey)}
+    return [samples[row] for row in surveys], list(surveys.values())
 
 
 def notice_conflicts(samples: Sequence[Sample], surveys: Sequence[Survey], run: Run) -> None:

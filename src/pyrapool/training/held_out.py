@@ -108,9 +108,7 @@ def validate(
         qualities[:] = np.nan
     validation = Validation(
         estimate,
-        None
-        if estimate is None or targets.multilabel
-        else _interval(estimate, targets.rows(held), groups[held]),
+        _interval(estimate, targets.rows(held), groups[held]),
         tuple(None if np.isnan(quality) else float(quality) for quality in qualities),
         Outcomes.of(targets, logits, np.zeros(len(held), bool)),
         ood_scores[held].astype(np.float32),
@@ -122,6 +120,8 @@ def validate(
         "validation": validation,
         "detection": fit.detection and replace(fit.detection, largest=_largest(task, run)),
         "made": date.today().isoformat(),
+        "ledger": ledger,
+        "inspection": inspection,
     }
     alike = [(a - old, b - old) for a, b in task.alike if a >= old]
     held_out = HeldOut(
@@ -134,7 +134,7 @@ def validate(
         alike,
         fit.detections,
     )
-    return learned | {"ledger": ledger, "inspection": inspection}, held_out
+    return learned, held_out
 
 
 def _name_set_aside(samples: list[Sample], run: Run) -> None:
@@ -148,21 +148,21 @@ def _name_set_aside(samples: list[Sample], run: Run) -> None:
 
 def _largest(task: Task, run: Run) -> tuple[tuple[float, float], ...]:
     """The greatest length and area of each class's marked objects."""
-    objects = [
-        each for marked in run.map(partial(marked_objects, task), range(len(task.samples))) for each in marked
-    ]
-    sizes = (
-        [(0, 0), *((each.length, each.area) for each in objects if each.label == name)]
-        for name in task.classes
-    )
-    return tuple((float(length), float(area)) for length, area in (np.max(each, axis=0) for each in sizes))
+    largest = dict.fromkeys(task.classes, (0.0, 0.0))
+    for marked in run.map(partial(marked_objects, task), range(len(task.samples))):
+        for each in marked:
+            length, area = largest[each.label]
+            largest[each.label] = max(length, float(each.length)), max(area, float(each.area))
+    return tuple(largest.values())
 
 
-def _interval(estimate: float, targets: Targets, groups: np.ndarray) -> tuple[float, float]:
+def _interval(estimate: float | None, targets: Targets, groups: np.ndarray) -> tuple[float, float] | None:
     """The model learns from more images than any fold did, so the upper end is raised a little.
 
     Errors are taken to fall as the root of the number of images.
     """
+    if estimate is None or targets.multilabel:
+        return None
     low, high = accuracy_interval(estimate, targets, groups)
     gain = (1 - high) * (1 - (1 - 1 / fold_count(targets, groups)) ** 0.5)
     return low, high + min(gain, (high - low) / 3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -48,9 +49,8 @@ def within_cycle_time(
         raise SettingsError(
             "A cycle time sizes an inspector: the default method, on good parts, without a detector."
         )
-    good = [samples[row] for row in first[1].rows if samples[row].labels == (first[0].policy.good,)][
-        :TIMED_IMAGES
-    ]
+    used = [samples[row] for row in first[1].rows]
+    good = [each for each in used if each.labels == (first[0].policy.good,)][:TIMED_IMAGES]
     least, ladder = settings.model_dump()["tokens"], list(LADDER)
     while (taken := cycle_times(result[0], run, good).slow) > seconds:
         if not ladder:
@@ -91,16 +91,14 @@ def with_made_flaw(
 def _stopped(model: Model, good: Sequence[Sample], run: Run) -> list[str]:
     """For each of `FLAW_WIDTHS`, how many of the flaws that are made on the good parts fail."""
 
-    def stops(item: tuple[int, int]) -> bool:
-        sample = model.view(good[item[0] % len(good)])
+    def stops(width: int, number: int) -> bool:
+        sample, random = model.view(good[number % len(good)]), run.random("flaw", number)
         pixels, region = load_sample(sample)
         heat = model.predictor.infer(sample, run).anomaly_map
         assert heat is not None
         flawed = pixels.copy()
         inspected = (heat > heat.min()) | (heat.min() == heat.max())  # The belt has the least value.
-        region.cut(flawed)[:] = with_made_flaw(
-            region.cut(pixels), inspected, item[1], run.random("flaw", item[0])
-        )
+        region.cut(flawed)[:] = with_made_flaw(region.cut(pixels), inspected, width, random)
         return model.predict(replace(sample, source=flawed), run).verdict != "pass"
 
-    return [f"{sum(run.map(stops, [(n, width) for n in range(FLAWS)]))} of {FLAWS}" for width in FLAW_WIDTHS]
+    return [f"{sum(run.map(partial(stops, width), range(FLAWS)))} of {FLAWS}" for width in FLAW_WIDTHS]

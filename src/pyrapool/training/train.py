@@ -18,13 +18,7 @@ from pyrapool.inference.policy import Policy
 from pyrapool.inference.view import View
 from pyrapool.methods import get_method
 from pyrapool.methods.method import CheckpointFile, Task
-from pyrapool.training.checks import (
-    Checked,
-    check_samples,
-    notice_conflicts,
-    out_of_range,
-    report_groups,
-)
+from pyrapool.training.checks import Checked, check_samples, notice_conflicts, out_of_range, report_groups
 from pyrapool.training.good_class import require_classes
 from pyrapool.training.held_out import HeldOut, validate
 from pyrapool.training.labels import classes_shown
@@ -51,16 +45,17 @@ def train(
     zones: Sequence[Zone] = (),
 ) -> tuple[Model, HeldOut]:
     """`classes` maps each class's name to the value that stands for it in Python, in column order."""
-    if start and not (get_method(method).starts_from_model and start.method == method):
+    chosen = get_method(method)
+    if start and not (chosen.starts_from_model and start.method == method):
         raise SettingsError(
             f"Method '{method}' cannot start from a model of method '{start.method}'. "
             "Only 'mspyrpool' and 'pretrained' can, each from a model of its own kind."
         )
-    if detect and not get_method(method).detects:
+    if detect and not chosen.detects:
         raise SettingsError(
             f"Method '{method}' cannot learn to detect; only 'pretrained' can. Leave out --method."
         )
-    if unlabelled and not get_method(method).learns_unlabelled:
+    if unlabelled and not chosen.learns_unlabelled:
         raise SettingsError(
             f"Method '{method}' cannot use unlabelled images; only 'pretrained' can. Leave out --method."
         )
@@ -68,7 +63,7 @@ def train(
         raise SettingsError(
             f"No image is of the good class '{policy.good}'. Add some good parts, or leave out --good."
         )
-    good = policy.good if get_method(method).learns_good_parts else None
+    good = policy.good if chosen.learns_good_parts else None
     require_classes(classes, multilabel, good)
     policy.check(list(classes), multilabel)
     policy.check_rates(good is not None, len(classes) > 1)
@@ -100,7 +95,7 @@ def train(
         )
     unlabelled, unlabelled_ledger = choose_unlabelled(unlabelled, task, grouping.ledger, view, intensity, run)
     task = replace(task, unlabelled=unlabelled)
-    fit = get_method(method).fit(task, settings, run)
+    fit = chosen.fit(task, settings, run)
     learned, held_out = validate(fit, task, grouping.ledger, checked, run)
     model = Model(
         method=method,

@@ -46,9 +46,8 @@ def choose_unlabelled(
         )
         return [], None
     samples = [replace(sample, labels=(), ignored=(), objects=None) for sample in samples]
-    if all(sample.region for sample in task.samples) and (
-        whole := [sample for sample in samples if not sample.region]
-    ):
+    whole = [sample for sample in samples if not sample.region]
+    if whole and all(sample.region for sample in task.samples):
         run.progress.notice(
             f"The labelled samples are regions, so whole unlabelled images are not used: {examples(whole)}. "
             "Give a table with the columns path, xmin, ymin, xmax and ymax."
@@ -57,9 +56,8 @@ def choose_unlabelled(
     if len(samples) > MAX_UNLABELLED:
         run.progress.inform(f"Of {len(samples):,} unlabelled images, {MAX_UNLABELLED:,} are drawn at random.")
         samples.sort(key=lambda sample: (str(sample), sample.region or ()))
-        samples = [
-            samples[row] for row in run.random("unlabelled").permutation(len(samples))[:MAX_UNLABELLED]
-        ]
+        drawn = run.random("unlabelled").permutation(len(samples))[:MAX_UNLABELLED]
+        samples = [samples[row] for row in drawn]
     if not samples:
         return [], None
     checked = check_samples(samples, view, run, skip_unreadable=True)

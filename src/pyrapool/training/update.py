@@ -109,18 +109,19 @@ def update(
     still = still_unlabelled(model.unlabelled, checked, run) if model.unlabelled else np.zeros(0, int)
     is_picked = picked_out(model, checked.samples, ledger.fingerprints[task.first :], run)
     task = replace(
-        task, kept_unlabelled=still.tolist(), fed_back=(task.first + np.flatnonzero(is_picked)).tolist()
+        task,
+        start=(model.predictor, model.classes),
+        kept_unlabelled=still.tolist(),
+        fed_back=(task.first + np.flatnonzero(is_picked)).tolist(),
+        seen=np.isin(ledger.fingerprints, model.ledger.fingerprints),
     )
-    seen = np.isin(ledger.fingerprints, model.ledger.fingerprints)
-    task = replace(task, start=(model.predictor, model.classes), seen=seen)
     fit = method.update(model.predictor, kept, task, method.configure(None, model.settings), run)
     learned, held_out = validate(fit, task, ledger, checked, run)
+    are_of_one_kind = len({isinstance(value, str) for value in known.values()}) == 1
     updated = replace(
         model,
         classes=tuple(known),
-        values=tuple(known.values())
-        if len({isinstance(v, str) for v in known.values()}) == 1
-        else tuple(known),
+        values=tuple(known.values() if are_of_one_kind else known),
         intensity=model.intensity.widened(checked.surveys),
         policy=model.policy if model.policy.good in known else replace(model.policy, good=None),
         needs_region=model.needs_region and all(sample.region for sample in checked.samples),

@@ -84,20 +84,17 @@ def average_precision(confidences: np.ndarray, matches: np.ndarray, objects: int
 
 def mask_iou(found: Sequence[Detection], objects: Sequence[Detection]) -> float:
     """Returns the IoU of the pixels that the two sets cover. One without a mask covers its box."""
-    corners = boxes_of([*found, *objects]).round().astype(int)
+    everything = [*found, *objects]
+    corners = boxes_of(everything).round().astype(int)
     if not len(corners):
         return 1.0
     corners -= np.tile(corners[:, :2].min(axis=0), 2)
     covered = np.zeros((2, *corners[:, :1:-1].max(axis=0)), bool)
-    for number, (each, (left, top, right, bottom)) in enumerate(
-        zip([*found, *objects], corners, strict=True)
-    ):
+    for number, (each, (left, top, right, bottom)) in enumerate(zip(everything, corners, strict=True)):
         part = covered[int(number >= len(found)), top:bottom, left:right]
         part |= True if each.mask is None else each.mask
-    both, either = (
-        int(np.count_nonzero(each)) for each in (covered[0] & covered[1], covered[0] | covered[1])
-    )
-    return both / max(either, 1)
+    both, either = covered[0] & covered[1], covered[0] | covered[1]
+    return int(np.count_nonzero(both)) / max(int(np.count_nonzero(either)), 1)
 
 
 def detection_figures(

@@ -1,7 +1,7 @@
 """The held-out evidence of a model with a memory bank, and the threshold that follows from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -104,24 +104,16 @@ class Inspection:
 
     def evidence(self, classes: Sequence[str]) -> list[Evidence]:
         """Returns each image's evidence."""
-        columns = (
-            self._nudged(self.anomalies).tolist(),
-            self.named.tolist(),
-            (self.unknown * REASONS.index("unknown")).tolist(),
-        )
-        more: list[dict] = [{} for _ in self.anomalies]
-        if (objects := self.objects) is not None:
-            parts = (
-                objects.by_image(objects.found, classes),
-                objects.near_misses.tolist(),
-                objects.unexplained.tolist(),
-            )
-            more = [
-                {"objects": found, "near_miss": near_miss, "unexplained": None if np.isnan(rest) else rest}
-                for found, near_miss, rest in zip(*parts, strict=True)
-            ]
+        obstacles = self.unknown * REASONS.index("unknown")
+        rows = zip(self._nudged(self.anomalies), self.named.tolist(), obstacles.tolist(), strict=True)
+        evidence = [Evidence(float(anomaly), named=named, obstacle=code) for anomaly, named, code in rows]
+        if (objects := self.objects) is None:
+            return evidence
+        found, near_misses = objects.by_image(objects.found, classes), objects.near_misses.tolist()
+        unexplained = [None if np.isnan(each) else each for each in objects.unexplained.tolist()]
         return [
-            Evidence(a, named=b, obstacle=c, **rest) for a, b, c, rest in zip(*columns, more, strict=True)
+            replace(each, objects=own, near_miss=near_miss, unexplained=rest)
+            for each, own, near_miss, rest in zip(evidence, found, near_misses, unexplained, strict=True)
         ]
 
     def _nudged(self, anomalies: np.ndarray) -> np.ndarray:

@@ -103,16 +103,14 @@ def score(
     ]
     confused = (true & ~found).T.astype(float) @ (found & ~true)
     confusions = [Confusion(classes[i], classes[j], int(confused[i, j])) for i, j in np.argwhere(confused)]
-    present = [figure for figure in figures if figure.samples]
+    present = [figure.ap_voc2007 or 0 for figure in figures if figure.samples]
     # Good parts alone, in a multi-label task, have no precision to average.
     mean = mean_quality(targets, logits)
     return Evaluation(
         mean_per_class_accuracy=None if multilabel else mean,
         interval=None if multilabel or mean is None else accuracy_interval(mean, targets, groups),
         accuracy=None if multilabel else _ratio(hits.sum(), counts.sum()),
-        map_voc2007=sum(figure.ap_voc2007 or 0 for figure in present) / len(present)
-        if multilabel and present
-        else None,
+        map_voc2007=_ratio(sum(present), len(present)) if multilabel else None,
         map_area=mean if multilabel else None,
         samples=len(samples),
         classes=figures,

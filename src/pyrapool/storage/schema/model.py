@@ -2,14 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import (
-    Field,
-    JsonValue,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from pyrapool.core.limits import MAX_PIXELS, MAX_SIDE
 from pyrapool.storage.schema.base import (

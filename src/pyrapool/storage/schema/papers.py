@@ -2,12 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import (
-    JsonValue,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pyrapool.storage.schema.base import ByKind, FileRecord, Matrix, Range, Small, Vector, Weights
 
