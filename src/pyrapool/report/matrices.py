@@ -10,6 +10,7 @@ from pyrapool.report.assessment import Assessment
 from pyrapool.validation.calibration import confidences
 
 Cell = tuple[int, int]
+LISTED_MISTAKES = 15
 
 
 class Matrix(NamedTuple):
@@ -34,9 +35,9 @@ class Matrix(NamedTuple):
             totals[true] += len(rows)
         return totals
 
-    def commonest_mistakes(self, most: int = 15) -> list[Cell]:
+    def commonest_mistakes(self) -> list[Cell]:
         """Returns the wrong cells that hold the most samples, the fullest first."""
-        return sorted(self.mistakes, key=lambda cell: (-len(self.cells[cell]), cell))[:most]
+        return sorted(self.mistakes, key=lambda cell: (-len(self.cells[cell]), cell))[:LISTED_MISTAKES]
 
 
 def verdict_matrix(assessment: Assessment) -> Matrix | None:

@@ -80,11 +80,11 @@ def cross_entropies(logits: np.ndarray, wanted: np.ndarray, multilabel: bool) ->
     return np.logaddexp(0, logits) - wanted * logits if multilabel else -wanted * log_softmax(logits, axis=1)
 
 
-def wilson(share: float, count: float, z: float = Z_95) -> tuple[float, float]:
-    """Returns Wilson's interval for a share of `count` trials; by default, that of 95%."""
-    centre = share + z**2 / (2 * count)
-    reach = z * (share * (1 - share) / count + z**2 / (4 * count**2)) ** 0.5
-    return max((centre - reach) / (1 + z**2 / count), 0.0), min((centre + reach) / (1 + z**2 / count), 1.0)
+def wilson(share: float, count: float) -> tuple[float, float]:
+    """Returns Wilson's 95% interval for a share of `count` trials."""
+    centre, scale = share + Z_95**2 / (2 * count), 1 + Z_95**2 / count
+    reach = Z_95 * (share * (1 - share) / count + Z_95**2 / (4 * count**2)) ** 0.5
+    return max((centre - reach) / scale, 0.0), min((centre + reach) / scale, 1.0)
 
 
 def accuracy_interval(mean: float, targets: Targets, groups: np.ndarray) -> tuple[float, float]:
