@@ -179,6 +179,12 @@ def test_an_update_that_lets_a_remembered_defect_through_is_refused(tiny, tmp_pa
     assert classifier.model_.parent == hashlib.sha256((tmp_path / "m").read_bytes()).hexdigest()
 
 
+def test_regions_in_an_update_are_not_taken_for_a_size_of_frame(inspector):
+    crops = [Sample(each, Region(0, 0, 24, 40)) for each in parts(3, 1)]
+    (half,) = load(inspector).update(crops, ["good"] * 3).classify([parts(1, 2)[0][:, :24]])
+    assert (half.verdict, half.reason) == ("review", "frame-size")
+
+
 def test_a_guess_about_groups_never_makes_a_verdict_more_lenient(tiny):
     random = np.random.default_rng(0)
     scenes = np.kron(random.normal(120, 25, (2, 16, 16)), np.ones((4, 4)))

@@ -109,7 +109,7 @@ def train(
         policy=policy,
         needs_region=all(sample.region for sample in checked.samples),
         image_size=median_size(task.sizes),
-        frames=() if task.has_regions else fixed_frames(task.sizes),
+        frames=fixed_frames(task),
         unlabelled=unlabelled_ledger,
         **learned,
     )
@@ -122,10 +122,11 @@ def median_size(sizes: np.ndarray) -> tuple[int, int]:
     return width, height
 
 
-def fixed_frames(sizes: np.ndarray) -> tuple[tuple[int, int], ...]:
-    """Returns the distinct ones of N x 2 widths and heights, if they seem to be of a few fixed cameras."""
-    distinct, counts = np.unique(sizes, axis=0, return_counts=True)
-    return tuple(map(tuple, distinct.tolist())) if counts.min() >= max(2, len(sizes) // 20) else ()
+def fixed_frames(task: Task) -> tuple[tuple[int, int], ...]:
+    """Returns the samples' distinct widths and heights, if they seem to be frames of a few fixed cameras."""
+    distinct, counts = np.unique(task.sizes, axis=0, return_counts=True)
+    are_fixed = not task.has_regions and counts.min() >= max(2, len(task.sizes) // 20)
+    return tuple(map(tuple, distinct.tolist())) if are_fixed else ()
 
 
 def make_task(

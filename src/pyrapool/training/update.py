@@ -126,7 +126,7 @@ def update(
         policy=model.policy if model.policy.good in known else replace(model.policy, good=None),
         needs_region=model.needs_region and all(sample.region for sample in checked.samples),
         image_size=model.image_size or median_size(task.sizes),
-        frames=model.frames and tuple(sorted({*model.frames, *fixed_frames(task.sizes)})),
+        frames=model.frames and tuple(sorted({*model.frames, *fixed_frames(task)})),
         unlabelled=model.unlabelled.rows(still) if model.unlabelled and len(still) else None,
         **learned,
     )
