@@ -251,7 +251,8 @@ def test_the_commands(inspector, pyrapool, tmp_path, monkeypatch):
     def predicted(*options):
         return list(csv.DictReader(io.StringIO(pyrapool("predict", "m", "in", *options)[1])))
 
-    rows = predicted("--sort-into", "sorted")
+    rows = predicted("--sort-into", "sorted", "--vote", 3)
+    assert [row["vote"] for row in rows] == ["good", "anomaly", "anomaly", ""]
     assert [row["verdict"] for row in rows] == ["pass", "fail", "review", "review"]
     assert [row["reason"] for row in rows] == ["", "defect", "unreadable", "unreadable"]
     assert [path.name for path in (tmp_path / "sorted/good").iterdir()] == ["a.png"]
