@@ -4,6 +4,7 @@ import csv
 import re
 import shutil
 import time
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from threading import Event
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from pyrapool import load
@@ -22,7 +24,7 @@ from pyrapool.inference.model import Model
 from pyrapool.station.judging import Frame
 from pyrapool.station.records import Records, read_records
 from pyrapool.station.settings import Mqtt, Page, Settings
-from pyrapool.storage.model_file import save_model
+from pyrapool.storage.model_file import load_model, save_model
 from tests.station.conftest import free_port, until
 
 
@@ -264,3 +266,13 @@ def test_the_manual_has_the_true_codes_and_every_key():
     )
     keys = [*Settings.model_fields, *Mqtt.model_fields, *Page.model_fields]
     assert [key for key in keys if not re.search(rf"`\[?{key}\b", manual)] == []
+
+
+def test_check_reads_a_stack_as_the_model_does(station_file, model_file, pyrapool, tmp_path):
+    model = load_model(model_file)
+    save_model(replace(model, view=replace(model.view, projection="max")), model_file)
+    (tmp_path / "stacks").mkdir()
+    stack = np.random.default_rng(0).integers(0, 256, (6, 40, 48), np.uint8)
+    tifffile.imwrite(tmp_path / "stacks/1.tif", stack, imagej=True, metadata={"axes": "ZYX"})
+    status, _, messages = pyrapool("station", station_file(camera="replay:stacks"), "--check")
+    assert (status, "48 x 40 pixels" in messages) == (0, True), messages

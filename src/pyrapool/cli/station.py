@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -10,8 +9,7 @@ from pyrapool.cli.terminal import say
 from pyrapool.core.errors import DataError, SettingsError
 from pyrapool.core.run import POLL_SECONDS, Run
 from pyrapool.data.messages import list_problems
-from pyrapool.station.cameras.camera import Trigger
-from pyrapool.station.cycle import Cycle, Part
+from pyrapool.station.cycle import Cycle
 from pyrapool.station.judging import Fault
 from pyrapool.station.running import open_station
 from pyrapool.station.settings import read_settings
@@ -62,7 +60,7 @@ async def _check(cycle: Cycle) -> None:
     if settings.camera.startswith("folder:") or settings.trigger != "software":
         say("The camera has a trigger of its own, so no frame is taken.", stderr=True)
     elif "camera" not in troubles:
-        part = Part(0, 0, Trigger(0, time.monotonic()), None)
+        part = cycle.new_part(0, min(settings.recipes, default=0))
         try:
             image = (await asyncio.wait_for(cycle.take(part), settings.deadline)).image
         except (TimeoutError, Fault):

@@ -113,14 +113,18 @@ class Cycle:
         """Whether a trigger would be judged now."""
         return self._part is None and self._obstacle() is None
 
+    def new_part(self, number: int, recipe: int) -> Part:
+        """Returns a part whose trigger comes now, with the recipe's model as it is at this moment."""
+        loaded = self.recipes.current(recipe)
+        planes = loaded.model.view.planes if loaded else Planes()
+        return Part(number, recipe, Trigger(self.triggers, time.monotonic(), planes), loaded)
+
     def write(self, link: str, number: int, recipe: int) -> None:
         """Takes the part's number that a controller has written. A new one other than 0 is a trigger."""
         is_new, self._numbers[link] = number not in (0, self._numbers.get(link)), number
         if not is_new:
             return
-        loaded, earlier = self.recipes.current(recipe), self._part
-        planes = loaded.model.view.planes if loaded else Planes()
-        part = Part(number, recipe, Trigger(self.triggers, time.monotonic(), planes), loaded)
+        part, earlier = self.new_part(number, recipe), self._part
         self.triggers += 1
         fault = self._obstacle()
         if earlier:
