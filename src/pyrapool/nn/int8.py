@@ -61,8 +61,6 @@ def add_int8_linear(
     largest = graph.op("ReduceMax", tokens if after == "gelu" else graph.op("Abs", tokens), [-1])
     least_step = np.float32(GELU_DIP / GELU_ZERO if after == "gelu" else 1e-20)
     steps = graph.op("Max", graph.op("Div", largest, np.float32(INPUT_LIMIT - zero)), least_step)
-    flat = graph.op("Reshape", steps, [-1])
-    levels = graph.op(
-        "QuantizeLinear", tokens, flat, graph.op("Expand", zero, graph.op("Shape", flat)), axis=0
-    )
+    # The division is apart, since OpenVINO cannot quantise with a scale for each of a varying number of rows.
+    levels = graph.op("QuantizeLinear", graph.op("Div", tokens, steps), np.float32(1), zero)
     return graph.op("Add", graph.op("Mul", product(levels, scales), steps), bias)
