@@ -59,19 +59,14 @@ def measure(store: Store, case: Row, settings: Row, *data: Dataset) -> Row:
 
 
 def compare_poolings(suite: Path, store: Store) -> None:
-    """His tables 1 and 2, at his 4,096 words; Caltech has 15 training images a class."""
-    rows = poolings(words=4096)
-    rows["MLCW + MKL, SVM cells"] = rows["MLCW + MKL"] | {"cell_classifier": "svm"}
-    rows["MLCW, no pyramid"] = without_pyramid(words=4096)["MLCW, no pyramid"]
+    """His table 2, at his 4,096 words and 15 training images a class."""
     train, test = splits(suite / "caltech101-30")[0]
-    cases = [
-        ({"task": "caltech101-30", "size": 15}, (first_of_each_class(train, 15), test)),
-        ({"task": "neu-multilabel"}, splits(suite / "neu-multilabel")[0]),
+    case, part = {"task": "caltech101-30", "size": 15}, first_of_each_class(train, 15)
+    rows = [
+        [name, with_share([measure(store, case, row, part, test)])]
+        for name, row in poolings(words=4096).items()
     ]
-    columns = [
-        [with_share([measure(store, case, row, *data)]) for row in rows.values()] for case, data in cases
-    ]
-    print_table(["pooling", "Caltech-101", "`neu-multilabel`"], zip(rows, *columns, strict=True))
+    print_table(["pooling", "Caltech-101"], rows)
 
 
 def compare_on_few_labels(suite: Path, store: Store) -> None:
@@ -90,7 +85,7 @@ def compare_without_pyramid(suite: Path, store: Store) -> None:
     """His table 4, with 15 training images a class."""
     train, test = splits(suite / "caltech101-30")[0]
     case, part, columns = {"task": "caltech101-30", "size": 15}, first_of_each_class(train, 15), {}
-    for words in (256, 4096):
+    for words in (256, 1024):
         results = [measure(store, case, row, part, test) for row in without_pyramid(words=words).values()]
         columns[f"{words:,} words"] = [summary([result]) for result in results]
     print_table(["pooling", *columns], zip(without_pyramid(), *columns.values(), strict=True))
