@@ -117,7 +117,8 @@ def test_closing_a_map_stops_the_work_in_flight():
 
 
 def limits():
-    return {library["num_threads"] for library in threadpool_info()}
+    # Some builds of OpenCV bring a BLAS without threads.
+    return {each["num_threads"] for each in threadpool_info() if each.get("threading_layer") != "disabled"}
 
 
 @pytest.fixture
